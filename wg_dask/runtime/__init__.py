@@ -1,0 +1,1 @@
+"""Settings, errors, the block store, and the running of tasks."""
