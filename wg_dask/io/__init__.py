@@ -1,0 +1,1 @@
+"""Edge files: Parquet, delimited text, SNAP, KONECT, Matrix Market and Graphalytics."""
