@@ -1,0 +1,124 @@
+"""Read a text file as lines: its head, or the lines that start in a range of bytes."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from wg_dask.io.files import File
+from wg_dask.runtime.errors import LimitError, WgError
+
+MAX_LINE = 2**20
+_SAMPLE_ROWS = 100
+_LINE_END = re.compile(rb"\r\n?|\n")
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first lines of a file that are not blank."""
+
+    file: File
+    comments: tuple[Line, ...]
+    rows: tuple[Line, ...]
+    marks: str  # the characters that can start a comment
+    end: int  # where the lines looked at end
+    multiline: bool  # whether a quoted value seems to span lines, which makes a line end no place to cut
+
+
+def read_head(file: File) -> Head:
+    with file.open() as stream:
+        data = stream.read(MAX_LINE)
+    if b"\0" in data[:1024]:
+        raise file.error("this is not UTF-8 text; save it as UTF-8 CSV or as Parquet, and unpack any archive")
+    whole = len(data) < MAX_LINE
+    if not whole:
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
+    # Elsewhere a percent sign starts an id: that is how URLs spell accents.
+    marks = "#%" if data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"%") else "#"
+    comments: list[Line] = []
+    rows: list[Line] = []
+    for line in _split(data):
+        (comments if line.text.lstrip()[0] in marks else rows).append(line)
+        if len(rows) == _SAMPLE_ROWS:
+            break
+    if not rows and not whole:
+        raise file.error("no row ends within the first MiB, which is the limit", kind=LimitError)
+    if not rows and not comments:
+        raise file.error("the file is empty")
+    body = data[rows[0].start :] if rows else b""
+    multiline = b'"' in body and any(line.count(b'"') % 2 for line in body.splitlines())
+    return Head(file, tuple(comments), tuple(rows), marks, len(data), multiline)
+
+
+def _split(data: bytes) -> Iterator[Line]:
+    for number, match in enumerate(_LINE.finditer(data), 1):
+        # Comments may be in any encoding. The rows are checked when they are read in bulk.
+        text = match[1].decode("utf-8-sig", "replace")
+        if text.strip(' \t,;|"'):
+            yield Line(number, match.start(), match.end(), text)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lines that start in ``[start, stop)``. With no ``stop``, the rest of the file."""
+
+    file: File
+    start: int
+    stop: int | None
+    first: bool  # whether ``start`` is known to be the start of a line
+
+    def read(self) -> bytearray:
+        data = bytearray()
+        with self.file.open() as stream:
+            start = self._line_start(stream)
+            size = None if self.stop is None else self._next_line(stream, self.stop) - start
+            if self.first and self.stop is None:
+                stream.read(start)  # compressed streams cannot seek
+            else:
+                stream.seek(start)
+            for chunk in _chunks(stream, size):
+                self._find_line_end(chunk)
+                data += chunk
+        return data
+
+    def error(self, problem: str, line: int) -> WgError:
+        """An error at the span's ``line``, counted from 0. Earlier lines are counted only now."""
+        with self.file.open() as stream:
+            start = self._line_start(stream)
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        with self.file.open() as stream:
+            before = sum(
+                newlines.decode(chunk.decode("latin-1")).count("\n") for chunk in _chunks(stream, start)
+            )
+        return self.file.error(problem, before + len(newlines.decode("", final=True)) + line + 1)
+
+    def _line_start(self, stream: Any) -> int:
+        return self.start if self.first else self._next_line(stream, self.start)
+
+    def _next_line(self, stream: Any, offset: int) -> int:
+        """Where the first line at or after ``offset`` starts."""
+        stream.seek(offset - 1)
+        return offset - 1 + self._find_line_end(stream.read(MAX_LINE))
+
+    def _find_line_end(self, chunk: bytes) -> int:
+        match = _LINE_END.search(chunk)
+        if not match and len(chunk) == MAX_LINE:
+            raise self.file.error("a line is longer than the limit of 1 MiB", kind=LimitError)
+        return match.end() if match else len(chunk)
+
+
+def _chunks(stream: Any, size: int | None) -> Iterator[bytes]:
+    while chunk := stream.read(MAX_LINE if size is None else min(size, MAX_LINE)):
+        yield chunk
+        size = None if size is None else size - len(chunk)

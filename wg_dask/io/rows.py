@@ -1,0 +1,125 @@
+"""Parse lines of delimited text into columns of strings, with Arrow's CSV reader."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from wg_dask.io.lines import MAX_LINE
+
+Text = bytes | bytearray
+
+_QUOTED = rb'"[^"]*(?:""[^"]*)*"'
+_LAST_VALUE = "\x1f"
+_OPEN_QUOTE = "a quote is never closed, or its value spans lines where a large file is cut into pieces"
+
+
+class BadRow(Exception):
+    """A fault in a row, counted from 0 among the rows of one piece, whose line is yet to be found."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row, self.problem = row, problem
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str  # a space stands for any run of spaces and tabs
+    width: int
+    marks: str  # the characters that start a comment line
+    comment_needs_blank: bool
+
+    def parse(self, text: Text, positions: Sequence[int], ids: Sequence[int]) -> dict[int, pa.ChunkedArray]:
+        """The columns at ``positions``, of which ``ids`` should have no empty value."""
+        if self.delimiter == " ":
+            # An empty value anywhere shows a run of blanks, which has shifted the columns.
+            positions = ids = range(self.width)
+            text = text.replace(b"\t", b" ") if b"\t" in text else text
+        # Most files need no tidying, which costs more than parsing does.
+        if not self._looks_untidy(text):
+            try:
+                columns = self._read(text, positions, threads=True)
+                if not any(pc.any(pc.equal(pc.binary_length(columns[at]), 0)).as_py() for at in ids):
+                    return columns
+            except (pa.ArrowInvalid, BadRow):
+                pass
+        try:
+            return self._read(self._tidy(text), positions, threads=False)  # threads lose count of rows
+        except pa.ArrowInvalid as error:
+            raise _explain(str(error)) from None
+
+    def line_of(self, text: Text, row: int) -> int:
+        """The line, counted from 0, on which a row starts."""
+        tidy = self._tidy(text.replace(b"\t", b" ") if self.delimiter == " " else text)
+        record = rb"(?:%s|[^\n])+" % self._quoted_value if b'"' in tidy else rb"[^\n]+"
+        match = next(islice(re.finditer(record, tidy), row, None), None)
+        return tidy.count(b"\n", 1, match.start() if match else -1)
+
+    @property
+    def _quoted_value(self) -> bytes:
+        return rb"(?<=[\n%s]) *(%s)" % (self.delimiter.encode(), _QUOTED)
+
+    @property
+    def _after_mark(self) -> bytes:
+        return rb"(?=[\s#%]|\Z)" if self.comment_needs_blank else b""
+
+    def _looks_untidy(self, text: Text) -> bool:
+        """Whether there is a comment line or a blank before a quote, which could parse as a wrong row."""
+        marks = [mark for mark in self.marks.encode() if mark in text]
+        has_comment = any(re.search(rb"%c(?<![^\r\n].)%s" % (mark, self._after_mark), text) for mark in marks)
+        return has_comment or (b'"' in text and b' "' in text)
+
+    def _tidy(self, text: Text) -> bytes:
+        """Empty the comments and blank rows, and drop spare blanks. Every line moves down by one."""
+        tidy = b"\n%s\n" % text
+        if b"\r" in tidy:
+            tidy = tidy.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if self.delimiter == " ":
+            while len(shorter := tidy.replace(b"  ", b" ")) < len(tidy):
+                tidy = shorter
+            tidy = tidy.replace(b" \n", b"\n").replace(b"\n ", b"\n")
+        parts = (self.marks.encode(), self._after_mark, self.delimiter.encode())
+        no_row = rb'(?:[ \t]*[%s]%s[^\n]*|(?:[ \t%s]|"")+)(?=\n)' % parts
+        if b'"' in tidy:
+            return re.sub(rb"(?<=\n)%s|%s" % (no_row, self._quoted_value), rb"\1", tidy)
+        return re.sub(rb"\n" + no_row, b"\n", tidy)
+
+    def _read(self, text: Text, positions: Sequence[int], threads: bool) -> dict[int, pa.ChunkedArray]:
+        quoted = b'"' in text
+        if quoted:
+            # Arrow lets an open quote swallow the rest of the text. It would swallow this row too.
+            text = b"%s\n%s\n" % (text, self.delimiter.join(_LAST_VALUE * self.width).encode())
+        names = [str(position) for position in positions]
+        table = csv.read_csv(
+            pa.py_buffer(text or b"\n"),
+            csv.ReadOptions(
+                column_names=[str(position) for position in range(self.width)],
+                use_threads=threads,
+                block_size=2 * MAX_LINE,
+            ),
+            csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=quoted),
+            csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
+        )
+        if quoted:
+            if table[0][-1].as_py() != _LAST_VALUE:
+                raise BadRow(len(table) - 1, _OPEN_QUOTE)
+            table = table[:-1]
+        return dict(zip(positions, table.columns, strict=True))
+
+
+def _explain(message: str) -> BadRow:
+    """Reword one of Arrow's errors."""
+    match = re.search(r"Row #(\d+): ", message)
+    row = int(match[1]) - 1 if match else 0
+    if "invalid UTF8" in message:
+        return BadRow(row, "this is not UTF-8 text; save the file as UTF-8")
+    counts = re.search(r"Expected (\d+) columns, got (\d+): (.*)", message, re.DOTALL)
+    if counts and "\n" not in counts[3]:
+        return BadRow(row, f"expected {counts[1]} values but found {counts[2]} in {counts[3]!r}")
+    if counts:
+        return BadRow(row, _OPEN_QUOTE)
+    return BadRow(row, f"from here on, a quote is never closed or a row is over 1 MiB long ({message})")

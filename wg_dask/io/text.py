@@ -1,0 +1,111 @@
+"""Read text files in ranges of bytes."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wg_dask.io import values
+from wg_dask.io.columns import Column, Request, Schema
+from wg_dask.io.files import File
+from wg_dask.io.formats import Format, find_format
+from wg_dask.io.layout import Layout, find_layout, fixed_layout
+from wg_dask.io.lines import Head, Span, read_head
+from wg_dask.io.rows import BadRow, Dialect
+
+_MAX_PIECE_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    span: Span
+    dialect: Dialect
+    format: Format
+    columns: tuple[Column, ...]
+    header: tuple[str, ...] | None
+    decimal_commas: frozenset[str]  # settled for the whole file, so that all its pieces agree
+
+    def __call__(self, as_text: frozenset[str] = frozenset()) -> pa.Table:
+        text = self.span.read()
+        ids = [column for column in self.columns if column.role == "id"]
+        try:
+            strings = self.dialect.parse(text, [c.position for c in self.columns], [c.position for c in ids])
+            table = pa.table(
+                {c.name: self._convert(c, strings[c.position], c.name in as_text) for c in self.columns}
+            )
+            self._refuse_repeated_header(table, ids)
+        except BadRow as bad:
+            raise self.span.error(bad.problem, self.dialect.line_of(text, bad.row)) from None
+        if self.span.first and self.span.stop is None:
+            check_entries(self.span.file, self.format.entries, len(table))
+        return table
+
+    def _convert(self, column: Column, strings: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
+        if column.role == "weight":
+            return values.to_weights(strings, column.name, column.name in self.decimal_commas)
+        if column.role == "attr":
+            return values.to_attribute(strings, column.name in self.decimal_commas, as_text)
+        if self.format.last_id is None:
+            return values.to_ids(strings, column.name, as_text)
+        ids = values.to_indices(strings, column.name, self.format.last_id)
+        # Both sides count from 1. A sign keeps them apart with no need to know either side's size.
+        ids = pc.negate(ids) if self.format.bipartite and column.position == 1 else ids
+        return ids.cast(pa.string()) if as_text else ids
+
+    def _refuse_repeated_header(self, table: pa.Table, ids: list[Column]) -> None:
+        """Files joined with ``cat`` repeat their header, which would pass for a row of string ids."""
+        if self.header and all(table[column.name].type == pa.string() for column in ids):
+            same = [pc.equal(table[column.name], self.header[column.position]) for column in ids]
+            values.refuse(reduce(pc.and_, same), table[0], "the header is repeated here; remove this line")
+
+
+def check_entries(file: File, declared: int | None, found: int) -> None:
+    if declared is not None and declared != found:
+        raise file.error(f"the size line declares {declared:,} entries, but the file holds {found:,}")
+
+
+def scan_text(
+    file: File, request: Request, piece_rows: int
+) -> tuple[tuple[Column, ...], tuple[TextPiece, ...], Format]:
+    head = read_head(file)
+    format = find_format(head)
+    if format.names is None:
+        layout = find_layout(head, request)
+    else:
+        layout = fixed_layout(head, format.skip, format.width, request.min_width)
+    width = layout.dialect.width
+    if width < request.min_width:
+        problem = f"an edge needs two values, but {head.rows[0].text!r:.200} is one"
+        raise file.error(problem, head.rows[0].number)
+    names = layout.header or (*(format.names or ()), *[""] * width)[:width]
+    weight = 2 if format.weighted and width > 2 else None
+    columns = request.choose(Schema(file, names, layout.header is not None, weight))
+    samples = {column: [row[column.position] for row in layout.sample] for column in columns}
+    _refuse_respelled_ids(file, samples)
+    commas = frozenset(column.name for column in columns if values.shows_decimal_comma(samples[column]))
+    spans = _spans(head, layout, piece_rows)
+    pieces = tuple(TextPiece(span, layout.dialect, format, columns, layout.header, commas) for span in spans)
+    return columns, pieces, format
+
+
+def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
+    """A column that went through floats has "7.0" where the other has "7", and those are different ids."""
+    ends = {column.name: sample for column, sample in samples.items() if column.role == "id" and sample}
+    floats = [name for name in ends if all(re.fullmatch(r"-?\d+[.,]0+", value) for value in ends[name])]
+    if floats and any(all(re.fullmatch(r"-?\d+", value) for value in sample) for sample in ends.values()):
+        raise file.error(
+            f"column {floats[0]!r} has ids such as {ends[floats[0]][0]!r} and the other end has integers, "
+            "so no id would match; write both as integers"
+        )
+
+
+def _spans(head: Head, layout: Layout, piece_rows: int) -> list[Span]:
+    file = head.file
+    size = 0 if file.compression or head.multiline else (file.size or 0) - layout.start
+    count = max(1, math.ceil(size / min(piece_rows * layout.row_bytes, _MAX_PIECE_BYTES)))
+    starts = [layout.start + size * index // count for index in range(count)]
+    stops = [*starts[1:], None]
+    return [Span(file, start, stop, start == layout.start) for start, stop in zip(starts, stops, strict=True)]
