@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from wg_dask.io.files import File
 from wg_dask.io.scan import scan_edges
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError
 
@@ -133,3 +134,8 @@ def test_a_file_that_changes_after_the_scan_is_an_error(name, content, write):
     path.unlink()
     with pytest.raises(MissingFileError, match=name):
         piece()
+
+
+def test_the_query_of_a_web_address_does_not_hide_its_ending():
+    file = File(fsspec.filesystem("memory"), "https://example.org/edges.mtx.gz?signature=a.b", None, ())
+    assert (file.suffix, file.compression) == (".mtx", ".gz")

@@ -1,5 +1,6 @@
 import csv
 import datetime as dt
+import gzip
 import io
 import math
 
@@ -207,3 +208,9 @@ def test_what_the_csv_module_writes_comes_back(edges, delimiter, end, quoting, w
         [("src", "dst"), *edges]
     )
     assert edge_rows(write(text.getvalue())) == edges
+
+
+def test_an_endless_line_in_an_archive_is_refused(write):
+    (piece,) = scan_edges(write(gzip.compress(b"1,2\n3," + b"4" * 2**22), "edges.gz")).pieces
+    with pytest.raises(LimitError, match="MiB"):
+        piece()

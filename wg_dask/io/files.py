@@ -25,7 +25,7 @@ Paths = Path | Sequence[Path]
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # Each store has its own word for a file's version.
 _VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "LastModified", "last_modified")
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ValueError)
 
 
 def _only_member(raw: BinaryIO) -> Any:
@@ -70,15 +70,20 @@ class File:
         return _label(self.fs, self.path)
 
     @property
+    def _name(self) -> str:
+        """The path in lower case, without the query that a signed web address ends in."""
+        return (self.path.partition("?")[0] if "://" in self.path else self.path).lower()
+
+    @property
     def compression(self) -> str:
         """The ending that marks the file as compressed, or an empty string."""
-        ending = PurePosixPath(self.path).suffix.lower()
+        ending = PurePosixPath(self._name).suffix
         return ending if ending in _DECOMPRESSORS else ""
 
     @property
     def suffix(self) -> str:
         """The ending under any compression, in lower case: ``.csv`` for ``edges.CSV.gz``."""
-        return PurePosixPath(self.path.lower().removesuffix(self.compression)).suffix
+        return PurePosixPath(self._name.removesuffix(self.compression)).suffix
 
     def beside(self, suffix: str) -> "File | None":
         """The file of the same name with another ending, compressed alike or not at all."""
@@ -95,10 +100,10 @@ class File:
         try:
             with self._raw() as raw:
                 yield _DECOMPRESSORS[self.compression](raw) if self.compression else raw
-        except PermissionError:
+        except (PermissionError, WgError):
             raise
         except _READ_ERRORS as error:
-            raise self.error(f"cannot be read; it may be damaged or cut short ({error})") from error
+            raise self.error(f"cannot be read, and may be damaged or cut short: {error}") from error
         finally:
             # A change explains whatever else went wrong, so it takes the place of that error.
             if File.at(self.fs, self.path).version != self.version:

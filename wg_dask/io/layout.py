@@ -65,7 +65,7 @@ def _layout(
     strict = start is not None or not (sample and _NUMBER.fullmatch(sample[0][0]))
     dialect = Dialect(delimiter, width, head.marks, comment_needs_blank=strict)
     if start is None:
-        start = lines[0].start if lines else head.end
+        start = lines[0].start if lines else len(head.data)
     row_bytes = sum(line.end - line.start for line in lines) / len(lines) if lines else 1
     return Layout(dialect, None if header is None else tuple(header), start, sample, row_bytes)
 

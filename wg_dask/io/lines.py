@@ -32,15 +32,20 @@ class Head:
     comments: tuple[Line, ...]
     rows: tuple[Line, ...]
     marks: str  # the characters that can start a comment
-    end: int  # where the lines looked at end
-    multiline: bool  # whether a quoted value seems to span lines, which makes a line end no place to cut
+    data: bytes  # the whole lines within the first MiB
+
+    @property
+    def has_multiline_value(self) -> bool:
+        """Whether a quoted value seems to span lines, which makes a line end no place to cut the file."""
+        body = self.data[self.rows[0].start :] if self.rows else b""
+        return b'"' in body and any(line.count(b'"') % 2 for line in body.splitlines())
 
 
 def read_head(file: File) -> Head:
     with file.open() as stream:
         data = stream.read(MAX_LINE)
     if b"\0" in data[:1024]:
-        raise file.error("this is not UTF-8 text; save it as UTF-8 CSV or as Parquet, and unpack any archive")
+        raise file.error("NUL bytes show that this is not UTF-8 text; save it as UTF-8, or unpack it")
     whole = len(data) < MAX_LINE
     if not whole:
         data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
@@ -56,9 +61,7 @@ def read_head(file: File) -> Head:
         raise file.error("no row ends within the first MiB, which is the limit", kind=LimitError)
     if not rows and not comments:
         raise file.error("the file is empty")
-    body = data[rows[0].start :] if rows else b""
-    multiline = b'"' in body and any(line.count(b'"') % 2 for line in body.splitlines())
-    return Head(file, tuple(comments), tuple(rows), marks, len(data), multiline)
+    return Head(file, tuple(comments), tuple(rows), marks, data)
 
 
 def _split(data: bytes) -> Iterator[Line]:
@@ -78,18 +81,29 @@ class Span:
     stop: int | None
     first: bool  # whether ``start`` is known to be the start of a line
 
-    def read(self) -> bytearray:
-        data = bytearray()
+    @property
+    def whole(self) -> bool:
+        return self.first and self.stop is None
+
+    def read(self) -> bytes | bytearray:
         with self.file.open() as stream:
+            if self.whole:
+                return self._read_in_order(stream)
             start = self._line_start(stream)
             size = None if self.stop is None else self._next_line(stream, self.stop) - start
-            if self.first and self.stop is None:
-                stream.read(start)  # compressed streams cannot seek
-            else:
-                stream.seek(start)
-            for chunk in _chunks(stream, size):
-                self._find_line_end(chunk)
-                data += chunk
+            stream.seek(start)
+            data = stream.read() if size is None else stream.read(size)
+        for offset in range(0, len(data), MAX_LINE):
+            self._find_line_end(data, offset)
+        return data
+
+    def _read_in_order(self, stream: Any) -> bytearray:
+        """An archive cannot seek and may be of any size, so an endless line has to be caught on the way."""
+        stream.read(self.start)
+        data = bytearray()
+        for chunk in _chunks(stream, None):
+            self._find_line_end(chunk)
+            data += chunk
         return data
 
     def error(self, problem: str, line: int) -> WgError:
@@ -111,11 +125,11 @@ class Span:
         stream.seek(offset - 1)
         return offset - 1 + self._find_line_end(stream.read(MAX_LINE))
 
-    def _find_line_end(self, chunk: bytes) -> int:
-        match = _LINE_END.search(chunk)
-        if not match and len(chunk) == MAX_LINE:
+    def _find_line_end(self, data: bytes, offset: int = 0) -> int:
+        match = _LINE_END.search(data, offset, offset + MAX_LINE)
+        if not match and len(data) >= offset + MAX_LINE:
             raise self.file.error("a line is longer than the limit of 1 MiB", kind=LimitError)
-        return match.end() if match else len(chunk)
+        return match.end() if match else len(data)
 
 
 def _chunks(stream: Any, size: int | None) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -14,7 +15,7 @@ from wg_dask.io.lines import MAX_LINE
 Text = bytes | bytearray
 
 _QUOTED = rb'"[^"]*(?:""[^"]*)*"'
-_LAST_VALUE = "\x1f"
+_LAST_VALUE = "~end~of~text~"
 _OPEN_QUOTE = "a quote is never closed, or its value spans lines where a large file is cut into pieces"
 
 
@@ -71,7 +72,7 @@ class Dialect:
         """Whether there is a comment line or a blank before a quote, which could parse as a wrong row."""
         marks = [mark for mark in self.marks.encode() if mark in text]
         has_comment = any(re.search(rb"%c(?<![^\r\n].)%s" % (mark, self._after_mark), text) for mark in marks)
-        return has_comment or (b'"' in text and b' "' in text)
+        return has_comment or (b'"' in text and b" " in text and b' "' in text)
 
     def _tidy(self, text: Text) -> bytes:
         """Empty the comments and blank rows, and drop spare blanks. Every line moves down by one."""
@@ -79,9 +80,9 @@ class Dialect:
         if b"\r" in tidy:
             tidy = tidy.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if self.delimiter == " ":
-            while len(shorter := tidy.replace(b"  ", b" ")) < len(tidy):
-                tidy = shorter
-            tidy = tidy.replace(b" \n", b"\n").replace(b"\n ", b"\n")
+            tidy = _squeeze(tidy)
+            if not any(byte in tidy for byte in b'"' + self.marks.encode()):
+                return tidy
         parts = (self.marks.encode(), self._after_mark, self.delimiter.encode())
         no_row = rb'(?:[ \t]*[%s]%s[^\n]*|(?:[ \t%s]|"")+)(?=\n)' % parts
         if b'"' in tidy:
@@ -92,7 +93,7 @@ class Dialect:
         quoted = b'"' in text
         if quoted:
             # Arrow lets an open quote swallow the rest of the text. It would swallow this row too.
-            text = b"%s\n%s\n" % (text, self.delimiter.join(_LAST_VALUE * self.width).encode())
+            text = b"%s\n%s\n" % (text, self.delimiter.join([_LAST_VALUE] * self.width).encode())
         names = [str(position) for position in positions]
         table = csv.read_csv(
             pa.py_buffer(text or b"\n"),
@@ -109,6 +110,14 @@ class Dialect:
                 raise BadRow(len(table) - 1, _OPEN_QUOTE)
             table = table[:-1]
         return dict(zip(positions, table.columns, strict=True))
+
+
+def _squeeze(text: bytes) -> bytes:
+    """Leave one space between values and none around a line, in text that starts and ends with a line end."""
+    codes = np.frombuffer(text, np.uint8)
+    space, newline = codes == ord(" "), codes == ord("\n")
+    space[:-1] &= space[1:] | newline[1:]
+    return codes[~space].tobytes().replace(b"\n ", b"\n")
 
 
 def _explain(message: str) -> BadRow:

@@ -39,7 +39,7 @@ class TextPiece:
             self._refuse_repeated_header(table, ids)
         except BadRow as bad:
             raise self.span.error(bad.problem, self.dialect.line_of(text, bad.row)) from None
-        if self.span.first and self.span.stop is None:
+        if self.span.whole:
             check_entries(self.span.file, self.format.entries, len(table))
         return table
 
@@ -104,8 +104,10 @@ def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
 
 def _spans(head: Head, layout: Layout, piece_rows: int) -> list[Span]:
     file = head.file
-    size = 0 if file.compression or head.multiline else (file.size or 0) - layout.start
+    size = 0 if file.compression else (file.size or 0) - layout.start
     count = max(1, math.ceil(size / min(piece_rows * layout.row_bytes, _MAX_PIECE_BYTES)))
+    if count > 1 and head.has_multiline_value:
+        count = 1
     starts = [layout.start + size * index // count for index in range(count)]
     stops = [*starts[1:], None]
     return [Span(file, start, stop, start == layout.start) for start, stop in zip(starts, stops, strict=True)]

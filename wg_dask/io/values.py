@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -27,14 +28,13 @@ def refuse(bad: Values, values: Values, problem: str) -> None:
 
 
 def to_ids(values: Values, name: str, as_text: bool) -> Values:
-    if not as_text and (integers := _integers(values)) is not None:
-        return integers
-    values = pc.utf8_trim_whitespace(values)
+    values = _trim(values)
     if not as_text and (integers := _integers(values)) is not None:
         return integers
     refuse(pc.equal(values, ""), values, f"the id in column {name!r} is empty")
-    broken = pc.match_substring_regex(values, r"[\r\n]")
-    refuse(broken, values, f"the id {{}} in column {name!r} spans lines; is a quote left open?")
+    if not _bytes_within(values, " ", "\xff"):
+        broken = pc.match_substring_regex(values, r"[\r\n]")
+        refuse(broken, values, f"the id {{}} in column {name!r} spans lines; is a quote left open?")
     return values
 
 
@@ -53,21 +53,21 @@ def to_weights(values: Values, name: str, decimal_comma: bool) -> Values:
     weights = None if decimal_comma else _cast(values, pa.float64())
     if weights is not None and not pc.any(pc.is_nan(weights)).as_py():
         return weights
-    values = pc.utf8_trim_whitespace(values)
+    values = _trim(values)
     refuse(pc.equal(values, ""), values, f"the weight in column {name!r} is missing")
     plain = _plain_numbers(values, decimal_comma)
-    mark = "comma" if decimal_comma else "point"
-    problem = (
-        f"the weight {{}} in column {name!r} is not a number; "
-        f"write it with a decimal {mark} and no mark between thousands"
-    )
-    refuse(pc.invert(pc.match_substring_regex(plain, _FLOAT)), values, problem)
+    bad = pc.invert(pc.match_substring_regex(plain, _FLOAT))
+    problem = f"the weight {{}} in column {name!r} is not a number"
+    if any(re.search(r"\d[.,' ]\d", value) for value in values.filter(bad)[:1].to_pylist()):
+        mark = "comma" if decimal_comma else "point"
+        problem += f"; write plain digits with a decimal {mark} and no mark between thousands"
+    refuse(bad, values, problem)
     return plain.cast(pa.float64())
 
 
 def to_attribute(values: Values, decimal_comma: bool, as_text: bool) -> Values:
     """The first of integers, floats, booleans and timestamps that fits, else strings. Empty is null."""
-    values = pc.utf8_trim_whitespace(values)
+    values = _trim(values)
     values = pc.if_else(pc.equal(values, ""), pa.scalar(None, pa.string()), values)
     if as_text:
         return values
@@ -88,6 +88,16 @@ def shows_decimal_comma(sample: Iterable[str]) -> bool:
     return any(re.fullmatch(pattern, value) for value in sample)
 
 
+def _trim(values: Values) -> Values:
+    return values if _bytes_within(values, "!", "~") else pc.utf8_trim_whitespace(values)
+
+
+def _bytes_within(values: Values, low: str, high: str) -> bool:
+    """A look at the raw bytes, which takes a fraction of the time of a string kernel."""
+    data = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in values.chunks)
+    return all(ord(low) <= codes.min() and codes.max() <= ord(high) for codes in data if len(codes))
+
+
 def _plain_numbers(values: Values, decimal_comma: bool) -> Values:
     """Respell numbers with a decimal point. Thousands marks go only where decimals show what they are."""
     if decimal_comma:
@@ -106,7 +116,9 @@ def _integers(values: Values) -> Values | None:
     if not _all(pc.match_substring_regex(values[:_TRIAL_ROWS], _INTEGER)):
         return None
     # A regular expression is several times slower than these kernels, so it sees only what they leave.
-    doubtful = pc.or_(pc.invert(pc.ascii_is_decimal(values)), pc.starts_with(values, "0"))
+    doubtful = pc.starts_with(values, "0")
+    if not _bytes_within(values, "0", "9"):
+        doubtful = pc.or_(doubtful, pc.invert(pc.ascii_is_decimal(values)))
     if not _all(pc.match_substring_regex(values.filter(doubtful), _INTEGER)):
         return None
     signed = _cast(values, pa.int64())
