@@ -1,0 +1,49 @@
+"""Graph analytics on Dask, with the same kernels on GPUs and CPUs.
+
+Names are imported on first use, so importing the package costs nothing and touches no GPU.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wg_dask.algorithms.pagerank import pagerank as pagerank
+    from wg_dask.graph.expressions import Expr as Expr
+    from wg_dask.graph.expressions import count as count
+    from wg_dask.graph.expressions import dst as dst
+    from wg_dask.graph.expressions import edge as edge
+    from wg_dask.graph.expressions import src as src
+    from wg_dask.graph.expressions import where as where
+    from wg_dask.graph.graph import Graph as Graph
+    from wg_dask.graph.transform_reduce import transform_reduce_e_by_dst_key as transform_reduce_e_by_dst_key
+    from wg_dask.graph.transform_reduce import transform_reduce_e_by_src_key as transform_reduce_e_by_src_key
+    from wg_dask.io.read import read_edges as read_edges
+    from wg_dask.ops.explain import explain as explain
+    from wg_dask.runtime.errors import WgError as WgError
+    from wg_dask.runtime.stats import memory_stats as memory_stats
+
+_MODULES = {
+    "algorithms.pagerank": ["pagerank"],
+    "graph.expressions": ["Expr", "count", "dst", "edge", "src", "where"],
+    "graph.graph": ["Graph"],
+    "graph.transform_reduce": ["transform_reduce_e_by_dst_key", "transform_reduce_e_by_src_key"],
+    "io.read": ["read_edges"],
+    "ops.explain": ["explain"],
+    "runtime.errors": ["WgError"],
+    "runtime.stats": ["memory_stats"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("wg_dask.runtime.machine").version()
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wg_dask' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"wg_dask.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

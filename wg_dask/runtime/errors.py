@@ -63,3 +63,21 @@ class ResourceError(WgError, RuntimeError):
     """The device or the workers that the call needs are not there."""
 
     code = "no-resource"
+
+
+class BudgetError(WgError, MemoryError):
+    """A step cannot be cut small enough for the memory budget."""
+
+    code = "over-budget"
+
+
+class DiskError(WgError, OSError):
+    """A write failed, as it does on a full disk."""
+
+    code = "write-failed"
+
+
+class PositionError(WgError, IndexError):
+    """A position or a row is out of range."""
+
+    code = "out-of-range"

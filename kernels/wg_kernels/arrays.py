@@ -1,0 +1,53 @@
+"""Small whole-array steps that the larger kernels share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wg_kernels.compiler.kernel import kernel
+from wg_kernels.language import Array, In, Out, items
+from wg_kernels.targets import Target
+
+
+@kernel
+def _take(source: In[Any], order: In[np.integer[Any]], out: Out[Any]) -> None:
+    for i in items():
+        out[i] = source[np.uint64(order[i])]
+
+
+def take(target: Target, source: Array, order: Array) -> Array:
+    """``source[order]`` on every core, for indices known to be in range."""
+    out = target.xp.empty(len(order), source.dtype)
+    # Moving bits needs one kernel per width, not one per dtype.
+    bits = f"u{source.dtype.itemsize}"
+    _take(target, len(order), source.view(bits), order, out.view(bits))
+    return out
+
+
+def differs(target: Target, values: Array) -> Array:
+    """Whether each element differs from the one before it; the first does."""
+    flags = target.xp.ones(len(values), np.bool_)
+    target.xp.not_equal(values[1:], values[:-1], out=flags[1:])
+    return flags
+
+
+def run_offsets(target: Target, first_of_run: Array) -> Array:
+    """The offsets of the runs that start where the flags are set."""
+    starts = target.xp.flatnonzero(first_of_run)
+    offsets = target.xp.full(len(starts) + 1, len(first_of_run), np.int64)
+    offsets[:-1] = starts
+    return offsets
+
+
+def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
+    """``value``, an array or nested tuples that hold arrays, with each array passed through ``function``."""
+    if isinstance(value, tuple):
+        members = (map_arrays(function, member) for member in value)
+        return type(value)(*members) if hasattr(value, "_fields") else tuple(members)
+    return function(value) if getattr(value, "ndim", 0) else value
+
+
+def bits_for(count: int) -> int:
+    """The bits that numbers below ``count`` need."""
+    return max(count - 1, 1).bit_length()

@@ -1,0 +1,37 @@
+"""Combine states that share a key, by sorting the keys. It takes any reducer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wg_kernels.arrays import bits_for, differs, run_offsets, take
+from wg_kernels.fold import fold
+from wg_kernels.language import Array
+from wg_kernels.pieces import Plan, plan_pieces
+from wg_kernels.reducers import Reducer
+from wg_kernels.targets import Target
+from wg_kernels.terms import ELEMENT, load
+
+
+class Groups(NamedTuple):
+    """Which elements share each key. It depends on the keys alone, so many reductions can use it."""
+
+    keys: Array
+    """The distinct keys, rising."""
+    order: Array
+    plan: Plan
+
+
+def group(target: Target, keys: Array, bound: int) -> Groups:
+    """Group int64 keys in ``range(bound)``."""
+    ordered, order = target.sort_with_order(keys.view(np.uint64), bits_for(bound))
+    offsets = run_offsets(target, differs(target, ordered))
+    return Groups(take(target, ordered, offsets[:-1]).view(np.int64), order, plan_pieces(target, offsets))
+
+
+def combine(target: Target, groups: Groups, states: Sequence[Array], reducer: Reducer) -> list[Array]:
+    """One state for each of ``groups.keys``."""
+    merged, member = reducer.blank(target, len(groups.keys)), load(groups.order, ELEMENT)
+    fold(target, groups.plan, [load(state, member) for state in states], reducer, merged)
+    return merged

@@ -1,0 +1,108 @@
+"""The ``@kernel`` decorator and its launcher."""
+
+import inspect
+import threading
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wg_kernels.compiler.source import Filling, module_text
+from wg_kernels.targets.base import Launch, Parameter, Target
+
+_compiling = threading.RLock()
+_NO_FILLING = Filling()
+
+
+class Kernel:
+    """A Python function that is compiled, on first use, for each target and set of dtypes.
+
+    Parameters annotated ``In[dtype]`` or ``Out[dtype]`` take contiguous 1-D arrays of that dtype or
+    of any below it, such as ``np.integer``; the others take scalars.
+    """
+
+    def __init__(self, function: Callable[..., None], filling: Filling = _NO_FILLING) -> None:
+        self.function, self.filling = function, filling
+        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._filled: dict[Filling, Kernel] = {}
+
+    def filled(self, filling: Filling) -> "Kernel":
+        """This template with generated code in its holes."""
+        return self._filled.get(filling) or self._filled.setdefault(filling, Kernel(self.function, filling))
+
+    def __call__(
+        self, target: Target, count: int, *arguments: Any, lanes: int = 1, replicas: int = 0, work: int = 0
+    ) -> None:
+        """Run items ``0 .. count - 1``.
+
+        ``lanes`` is the GPU's group size, a power of two up to 32. ``replicas`` is how many copies the
+        caller made of a table that is updated atomically. ``work`` is the number of elements touched,
+        where that exceeds ``count``; the CPU uses it to decide how many threads pay.
+        """
+        array_type = target.array_type
+        signature: list[Any] = [target.name]
+        for argument in arguments:
+            if not isinstance(argument, array_type):
+                signature.append(type(argument))
+            elif argument.ndim == 1 and argument.flags.c_contiguous:
+                signature.append(argument.dtype)
+            else:
+                name = self._declared()[len(signature) - 1][0]
+                raise ValueError(f"{self.function.__name__}: {name} must be a contiguous 1-D array")
+        key = tuple(signature)
+        launch = self._launches.get(key) or self._compile(target, key)
+        if count:
+            launch(target, count, arguments, lanes, replicas, work)
+
+    def _declared(self) -> list[tuple[str, Any]]:
+        """Each parameter's name and annotation. A generated operand has only a flag: is it written?"""
+        parameters = inspect.signature(self.function).parameters.values()
+        fixed = [(p.name, p.annotation) for p in parameters if p.kind is not p.VAR_POSITIONAL]
+        return [*fixed, *self.filling.operands]
+
+    def _compile(self, target: Target, key: tuple[Any, ...]) -> Launch:
+        name, declared = self.function.__name__, self._declared()
+        if len(declared) != len(key) - 1:
+            raise TypeError(f"{name} takes {len(declared)} arguments, not {len(key) - 1}")
+        parameters = tuple(
+            _parameter(f"{name}: {label}", annotation, given, target)
+            for (label, annotation), given in zip(declared, key[1:], strict=True)
+        )
+        with _compiling:
+            if key not in self._launches:
+                text = module_text(self.function, self.filling, target.dialect)
+                self._launches[key] = target.compile(name, text, parameters)
+        return self._launches[key]
+
+
+def _parameter(label: str, annotation: Any, given: Any, target: Target) -> Parameter:
+    """Hold what was ``given`` (an array's dtype, or a scalar's type) to its annotation."""
+    is_array = isinstance(given, np.dtype)
+    if not is_array and not issubclass(given, int | float | np.number | np.bool_):
+        found = f"{given.__module__}.{given.__name__}"
+        raise TypeError(f"{label} must be a number or an array on the {target.name.upper()}, not {found}")
+    dtype = np.dtype(given)
+    if dtype.kind not in "biuf" or dtype == np.float16 or not dtype.isnative:
+        raise TypeError(f"{label} has dtype {dtype}, which kernels cannot take")
+    if isinstance(annotation, bool):
+        return Parameter(dtype, is_array, written=annotation)
+    wants_array = typing.get_origin(annotation) is typing.Annotated
+    allowed = _element_type(annotation) if wants_array else annotation
+    if is_array != wants_array or not (allowed is Any or np.issubdtype(dtype, allowed)):
+        wanted, found = ("an array of " if flag else "" for flag in (wants_array, is_array))
+        raise TypeError(f"{label} must be {wanted}{allowed.__name__}, not {found}{dtype}")
+    return Parameter(dtype, is_array, written=wants_array and annotation.__metadata__ == ("written",))
+
+
+def _element_type(annotation: Any) -> Any:
+    """``np.int32`` for ``In[np.int32]``, however this NumPy spells ``NDArray``."""
+    element = typing.get_args(annotation.__origin__)[-1]
+    if typing.get_origin(element) is np.dtype:
+        element = typing.get_args(element)[0]
+    return typing.get_origin(element) or element
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make ``function`` a kernel, launched as ``function(target, count, *arguments)``."""
+    return Kernel(function)

@@ -1,0 +1,107 @@
+"""Write one specialisation of a kernel as the text of a module.
+
+Numba's disk cache ignores globals, so everything that decides the code (body, helpers, constants
+and generated statements) goes into this text, and the module is named by its hash.
+"""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LAUNCH_PARAMETERS = ("_first", "_last", "_lane_bits", "_replica")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a target spells the parts of a module that differ."""
+
+    header: str
+    helper_decorator: str
+    loop: str
+    """A statement whose ``pass`` stands for the body of ``for ITEM in items()``."""
+    macros: Mapping[str, str]
+    """The expression that replaces each call of a primitive with no arguments."""
+
+
+@dataclass(frozen=True)
+class Filling:
+    """Generated code for a template: what its ``*operands`` and its hole statements become."""
+
+    operands: tuple[tuple[str, bool], ...] = ()
+    """Each operand's name, and whether the kernel writes to it."""
+    holes: tuple[tuple[str, str], ...] = ()
+
+
+def module_text(function: Callable[..., None], filling: Filling, dialect: Dialect) -> str:
+    """The module in which ``entry`` is the kernel, ready for the dialect's compiler."""
+    entry = _definition(function)
+    entry.name = "entry"
+    names = [*LAUNCH_PARAMETERS, *(a.arg for a in entry.args.args), *(name for name, _ in filling.operands)]
+    entry.args.args, entry.args.vararg = [ast.arg(name) for name in names], None
+    entry = _Specialiser(dict(filling.holes), dialect).visit(entry)
+    needs: dict[str, str] = {}
+    _collect(entry, function.__globals__, dialect, needs)
+    return "\n\n".join([dialect.header, *needs.values(), ast.unparse(entry)]) + "\n"
+
+
+def _definition(function: Callable[..., Any]) -> ast.FunctionDef:
+    """The function's syntax tree without decorators, annotations or docstring."""
+    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    assert isinstance(node, ast.FunctionDef)
+    node.decorator_list, node.returns = [], None
+    for argument in node.args.args:
+        argument.annotation = None
+    if ast.get_docstring(node):
+        del node.body[0]
+    return node
+
+
+def _collect(tree: ast.AST, scope: Mapping[str, Any], dialect: Dialect, needs: dict[str, str]) -> None:
+    """Add the text of each helper and constant that ``tree`` names, callees first."""
+    for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
+        value = scope.get(name)
+        if isinstance(value, np.generic):
+            text = f"{name} = np.{value.dtype.name}({value.item()!r})"
+        elif isinstance(value, int):
+            text = f"{name} = {value!r}"
+        elif value is not None and hasattr(value, "is_kernel_helper"):
+            definition = _definition(value)
+            definition.name = name
+            _collect(definition, value.__globals__, dialect, needs)
+            text = f"{dialect.helper_decorator}\n{ast.unparse(definition)}"
+        else:
+            continue
+        if needs.setdefault(name, text) != text:
+            raise ValueError(f"a kernel and its helpers use the name {name!r} for two different things")
+
+
+def _called_name(node: ast.AST) -> str:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+
+
+class _Specialiser(ast.NodeTransformer):
+    def __init__(self, holes: Mapping[str, str], dialect: Dialect) -> None:
+        self.holes, self.dialect = holes, dialect
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        code = self.holes.get(_called_name(node.value))
+        return self.generic_visit(node) if code is None else ast.parse(code or "pass").body
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        macro = self.dialect.macros.get(_called_name(node))
+        return self.generic_visit(node) if macro is None else ast.parse(macro, mode="eval").body
+
+    def visit_For(self, node: ast.For) -> Any:
+        self.generic_visit(node)
+        if _called_name(node.iter) != "items":
+            return node
+        statements = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target))).body
+        outer = statements[-1]
+        assert isinstance(outer, ast.For | ast.If)
+        outer.body = node.body
+        return statements

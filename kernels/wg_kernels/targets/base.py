@@ -1,0 +1,68 @@
+"""What every target provides."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wg_kernels.compiler.source import Dialect
+from wg_kernels.language import Array
+
+
+class Parameter(NamedTuple):
+    dtype: np.dtype[Any]
+    is_array: bool
+    written: bool
+
+
+Launch = Callable[[Any, int, tuple[Any, ...], int, int, int], None]
+"""Called with the target, item count, arguments, lanes, replicas and work."""
+
+
+class Target(abc.ABC):
+    name: str
+    xp: Any
+    """NumPy or CuPy."""
+    array_type: type[Any]
+    dialect: Dialect
+
+    @abc.abstractmethod
+    def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:
+        """Compile the ``entry`` of a generated module, or load it from the disk cache."""
+
+    @abc.abstractmethod
+    def asarray(self, array: Array) -> Array:
+        """A NumPy or CuPy array as a contiguous array of this target, copied only if it must be."""
+
+    @abc.abstractmethod
+    def copy_to_host(self, array: Array) -> NDArray[Any]:
+        """A new NumPy array, which the caller may change."""
+
+    @abc.abstractmethod
+    def replicas(self, slots: int) -> int:
+        """How many copies of a table of this size keep atomic updates from queueing."""
+
+    @abc.abstractmethod
+    def sort(self, keys: Array) -> None:
+        """Sort in place."""
+
+    @abc.abstractmethod
+    def sort_with_order(self, keys: Array, bits: int) -> tuple[Array, Array]:
+        """Stably sort uint64 keys below ``2**bits``: the sorted keys, and where each one came from."""
+
+    def active(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which work is ordered with that of every other thread."""
+        return contextlib.nullcontext()
+
+
+def to_numpy(array: Array) -> NDArray[Any]:
+    """A NumPy or CuPy array on the host, copied only if it must be."""
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def index_dtype(count: int) -> type[np.signedinteger[Any]]:
+    """The narrowest dtype that kernels use for indexing ``count`` elements."""
+    return np.int32 if count < 2**31 else np.int64

@@ -1,0 +1,98 @@
+"""The CPU target: Numba kernels, shared out over threads."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wg_kernels.compiler import cache
+from wg_kernels.compiler.source import LAUNCH_PARAMETERS, Dialect
+from wg_kernels.language import Array
+from wg_kernels.targets.base import Launch, Parameter, Target, index_dtype, to_numpy
+from wg_kernels.targets.threads import share_out
+
+WORK_PER_THREAD = 1 << 16
+"""Waking a thread costs about as much as touching this many elements."""
+REPLICATED_SLOTS = 1 << 23
+
+
+class Cpu(Target):
+    name = "cpu"
+    xp = np
+    array_type = np.ndarray
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        primitives = Path(__file__).with_name("cpu_primitives.py").read_text()
+        self.dialect = Dialect(
+            header=f"# primitives {cache.digest(primitives)}\n"
+            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *",
+            helper_decorator="@inner",
+            loop="for ITEM in range(_first, _last): pass",
+            macros={"lane": "0", "lane_bits": "0", "replica": "_replica"},
+        )
+
+    def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:
+        from wg_kernels.targets.cpu_primitives import compile_entry
+
+        # One signature to a module: processes that add to the same Numba index can mix up its entries.
+        module = cache.load_module(name, f"# {parameters}\n{text}")
+        scalar = Parameter(np.dtype(np.int64), is_array=False, written=False)
+        entry = compile_entry(module.entry, (scalar,) * len(LAUNCH_PARAMETERS) + parameters)
+        written = [i for i, parameter in enumerate(parameters) if parameter.written]
+
+        def launch(cpu: Cpu, count: int, args: tuple[Any, ...], lanes: int, replicas: int, work: int) -> None:
+            for i in written:
+                if not args[i].flags.writeable:
+                    raise ValueError(f"{name}: argument {i} is read-only")
+            threads = min(replicas or cpu.threads, cpu.threads, max(count, work) // WORK_PER_THREAD)
+            if threads <= 1:
+                entry(0, count, 0, 0, *args)
+            else:
+                share_out(count, threads, lambda first, last, thread: entry(first, last, 0, thread, *args))
+
+        return launch
+
+    def asarray(self, array: Array) -> Array:
+        array = to_numpy(array)
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+    def copy_to_host(self, array: Array) -> NDArray[Any]:
+        return array.copy()
+
+    def replicas(self, slots: int) -> int:
+        return max(1, min(self.threads, REPLICATED_SLOTS // slots))
+
+    def sort(self, keys: Array) -> None:
+        # NumPy's vectorised sort runs on one thread, so halve at the median until each thread has a part.
+        parts = [keys]
+        while len(parts) < self.threads and len(parts[0]) > 2 * WORK_PER_THREAD:
+            self._each(parts, lambda part: part.partition(len(part) // 2))
+            parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+        self._each(parts, np.ndarray.sort)
+
+    def sort_with_order(self, keys: Array, bits: int) -> tuple[Array, Array]:
+        # Sorting keys with their index in the low bits is several times faster than argsort, and stable.
+        # Keys too wide for that go a digit at a time, lowest first.
+        index_bits = max(len(keys) - 1, 1).bit_length()
+        digit_bits, order = 64 - index_bits, None
+        for shift in range(0, max(bits, 1), digit_bits):
+            packed = keys << index_bits if order is None else (keys[order] >> shift) << index_bits
+            packed |= np.arange(len(keys), dtype=np.uint64)
+            self.sort(packed)
+            step = np.empty(len(keys), index_dtype(len(keys)))
+            np.bitwise_and(packed, (1 << index_bits) - 1, out=step, casting="unsafe")
+            order = step if order is None else order[step]
+        if bits > digit_bits:
+            return keys[order], order
+        packed >>= index_bits
+        return packed, order
+
+    def _each(self, parts: list[Array], action: Callable[[Array], None]) -> None:
+        def run(first: int, last: int, thread: int) -> None:
+            for part in parts[first:last]:
+                action(part)
+
+        share_out(len(parts), min(self.threads, len(parts)), run)

@@ -1,0 +1,157 @@
+"""Python to CUDA C++ through cupyx.jit, then to machine code through NVRTC. Neither needs a GPU.
+
+Every use of CuPy's private interfaces is in this module, and CuPy is pinned to match.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import compiler
+from cupyx import jit
+from cupyx.jit import _compile, _cuda_types
+from cupyx.jit._internal_types import BuiltinFunc, Data
+
+from wg_kernels.compiler import cache
+from wg_kernels.compiler.source import LAUNCH_PARAMETERS, Dialect
+from wg_kernels.targets.base import Parameter
+
+__all__ = [
+    "atomic_add",
+    "atomic_claim",
+    "atomic_maximum",
+    "atomic_minimum",
+    "exchange",
+    "jit",
+    "loose_add",
+    "rawkernel",
+    "stream",
+]
+
+BLOCK_THREADS = 256
+
+# Unlike CuPy's own options these keep denormals and never fuse a multiply with an add,
+# so that a comparison of floats picks the same edges as on the CPU.
+OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",
+    "--device-as-default-execution-space",
+    f"-I{Path(cupy.__file__).parent / '_core' / 'include'}",
+)
+
+PRELUDE = r"""
+#include <cupy/carray.cuh>
+typedef unsigned long long u64;
+
+// Lanes past the last item have exited by now, which a full mask allows.
+template <class T> __device__ T wg_exchange(T value, long long distance) {
+  return (T)__shfl_xor_sync(0xffffffffu, value, (int)distance);
+}
+template <class T> __device__ T wg_stream(const T* array, long long i) { return __ldcs(array + i); }
+__device__ bool wg_stream(const bool* array, long long i) { return __ldcs((const char*)array + i); }
+template <class T> __device__ T wg_loose_add(T left, T right) { return left + right; }
+
+template <class T> __device__ void wg_atomic_add(T* array, long long i, T value) {
+  atomicAdd(array + i, value);
+}
+__device__ void wg_atomic_add(long long* array, long long i, long long value) {
+  atomicAdd((u64*)array + i, (u64)value);
+}
+template <bool lower, class T> __device__ void wg_extreme(T* at, T value) {
+  union { u64 bits; T number; } seen, wanted;
+  seen.bits = __ldcg((u64*)at);
+  wanted.number = value;
+  while (seen.number == seen.number && !(lower ? seen.number <= value : seen.number >= value)) {
+    u64 before = atomicCAS((u64*)at, seen.bits, wanted.bits);
+    if (before == seen.bits) break;
+    seen.bits = before;
+  }
+}
+template <class T> __device__ void wg_atomic_minimum(T* array, long long i, T value) {
+  wg_extreme<true>(array + i, value);
+}
+template <class T> __device__ void wg_atomic_maximum(T* array, long long i, T value) {
+  wg_extreme<false>(array + i, value);
+}
+__device__ long long wg_atomic_claim(long long* array, long long i, long long value) {
+  long long held = array[i];  // a claimed slot never changes, so a cached copy will do
+  if (held == -1) held = atomicCAS((u64*)array + i, ~0ull, (u64)value);
+  return held == -1 ? value : held;
+}
+"""
+
+DIALECT = Dialect(
+    header=f"# primitives {cache.digest(Path(__file__).read_text())}\n"
+    "import cupy as np\nfrom wg_kernels.targets.cuda_compiler import *",
+    helper_decorator="@rawkernel",
+    loop=f"ITEM = (np.int64(jit.blockIdx.x) * {BLOCK_THREADS} + np.int64(jit.threadIdx.x)) >> _lane_bits\n"
+    "if ITEM < _last: pass",
+    macros={
+        "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
+        "lane_bits": "_lane_bits",
+        "replica": "np.int64(jit.blockIdx.x % np.uint32(_replica))",
+    },
+)
+
+
+class _Pointer(_cuda_types.Ptr):
+    """An array as a bare pointer: no strides, and one kernel for every array size."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(_cuda_types.Scalar(parameter.dtype))
+        self.written = parameter.written
+
+    def __str__(self) -> str:
+        return f"{'' if self.written else 'const '}{self.child_type}* __restrict__"
+
+
+class _Intrinsic(BuiltinFunc):
+    """A call of one of the prelude's functions."""
+
+    def __init__(self, name: str, returns_value: bool = True) -> None:
+        self.name, self.returns_value = name, returns_value
+
+    def call(self, env: Any, *args: Any) -> Any:
+        data = [Data.init(argument, env) for argument in args]
+        first = data[0].ctype
+        result = getattr(first, "child_type", first) if self.returns_value else _cuda_types.void
+        return Data(f"wg_{self.name}({', '.join(d.code for d in data)})", result)
+
+
+exchange = _Intrinsic("exchange")
+stream = _Intrinsic("stream")
+loose_add = _Intrinsic("loose_add")
+atomic_claim = _Intrinsic("atomic_claim")
+atomic_add = _Intrinsic("atomic_add", returns_value=False)
+atomic_minimum = _Intrinsic("atomic_minimum", returns_value=False)
+atomic_maximum = _Intrinsic("atomic_maximum", returns_value=False)
+
+
+def rawkernel(function: Any) -> Any:
+    """Make a helper callable from kernels. cupyx.jit warns of a decorator with any other name."""
+    return jit._interface._JitRawKernel(function, "numpy", device=True)
+
+
+def machine_code(name: str, text: str, parameters: tuple[Parameter, ...], arch: str) -> bytes:
+    """The cubin of a generated module's ``entry`` for an architecture such as ``"90"``."""
+    identity = f"{text}{parameters}{arch}{cupy.__version__}{compiler._get_nvrtc_version()}"
+    path = cache.folder() / f"wg_{name}_{cache.digest(identity)}.cubin"
+    if not path.exists():
+        types = [_cuda_types.Scalar(np.int64)] * len(LAUNCH_PARAMETERS)
+        types += [_Pointer(p) if p.is_array else _cuda_types.Scalar(p.dtype) for p in parameters]
+        entry = cache.load_module(name, text).entry
+        # "numpy" mode types literals and loop variables as Numba does.
+        result = _compile.transpile(entry, ['extern "C"', "__global__"], "numpy", types, _cuda_types.void)
+        # Kernels hold no half floats, and that header alone takes longer to compile than they do.
+        code = result.code.replace('#include "cupy/float16.cuh"', "")
+        program = compiler._NVRTCProgram(PRELUDE + code, f"{name}.cu", method="cubin")
+        cache.publish(path, program.compile((*OPTIONS, f"-arch=sm_{arch}"))[0])
+    return path.read_bytes()
+
+
+def load(name: str, text: str, parameters: tuple[Parameter, ...]) -> Any:
+    """The kernel as a function of the current device, called with a grid, a block and arguments."""
+    module = cupy.cuda.function.Module()
+    module.load(machine_code(name, text, parameters, cupy.cuda.Device().compute_capability))
+    return module.get_function("entry")

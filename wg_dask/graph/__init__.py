@@ -1,0 +1,1 @@
+"""The Graph collection: its build, its expressions, and the primitives over its edges."""

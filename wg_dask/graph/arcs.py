@@ -1,0 +1,82 @@
+"""List a partition's arcs as a plain table, with columns computed from expressions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wg_dask.graph.expressions import READS, Expr
+from wg_dask.graph.partition import PLAN
+from wg_dask.graph.scan import Adjacency, Scan, prepare
+from wg_dask.graph.scope import Scope
+from wg_dask.graph.state import ARCS, GraphState
+from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.table import Column, Table
+from wg_dask.runtime.block import Block
+from wg_dask.runtime.node import Node
+from wg_kernels.fold import Store, fold
+from wg_kernels.targets import Target
+from wg_kernels.terms import scalar
+
+
+def _infer(
+    part: TableSpec, *tables: TableSpec, scan: Scan, computed: Mapping[str, Expr], copied: Sequence[str]
+) -> TableSpec:
+    specs = {key: spec for (_, key), spec in zip(scan.columns, tables, strict=True)}
+    types = Scope.of_types({ARCS: part, **specs})
+
+    def field(expr: Expr) -> Field:
+        if expr.op in READS:
+            return specs[expr.args[0].table].fields[expr.args[0].column]
+        return Field(types.value(expr).type)
+
+    fields = {name: field(expr) for name, expr in computed.items()} | {n: part.fields[n] for n in copied}
+    return TableSpec(Range(0, part.rows.hi) if scan.guards else part.rows, fields)
+
+
+def _tiling(call: Call) -> Tiling:
+    scan, row_bytes = call.attrs["scan"], call.output.row_bytes
+    copied = call.inputs[0].select(call.attrs["copied"]).row_bytes
+    return Tiling(
+        scan.reads(call) + call.rows * copied, call.rows * (2 * row_bytes + 17 if scan.guards else row_bytes)
+    )
+
+
+@operator(_infer, _tiling)
+def list_arcs(
+    target: Target,
+    part: Table,
+    *tables: Table,
+    scan: Scan,
+    computed: Mapping[str, Expr],
+    copied: Sequence[str],
+) -> Table:
+    """The arcs that pass the guards, in order: the ``computed`` columns, then the ``copied`` attributes."""
+    xp, scope = target.xp, scan.scope(target, part, tables)
+    values = {name: scope.value(expr) for name, expr in computed.items()}
+    stores = [Store(xp.empty(len(part), value.term.dtype), value.term) for value in values.values()]
+    passed = [Store(xp.zeros(len(part), np.bool_), scalar(True, np.bool_))] if scan.guards else []
+    guards = [scope.term(guard) for guard in scan.guards]
+    fold(target, part.extras[PLAN].get(target), guards=guards, stores=stores + passed)
+    columns = {
+        name: replace(Column(value.type, Block(store.array)), labels=value.labels)
+        for (name, value), store in zip(values.items(), stores, strict=True)
+    }
+    table = Table({**columns, **part.select(copied).columns})
+    return table.take(target, xp.flatnonzero(passed[0].array)) if passed else table
+
+
+def arc_tables(
+    g: GraphState,
+    parts: Sequence[Node],
+    computed: Mapping[str, Expr],
+    copied: Sequence[str],
+    guards: Sequence[Expr],
+) -> list[Node]:
+    """A table of arcs for each of the graph's ``parts``."""
+    computed = {name: g.resolve(expr) for name, expr in computed.items()}
+    scan, inputs = prepare(
+        g, Adjacency(parts), list(computed.values()), [g.resolve(guard) for guard in guards]
+    )
+    return [list_arcs(*nodes, scan=scan, computed=computed, copied=tuple(copied)) for nodes in inputs]

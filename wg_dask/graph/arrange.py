@@ -1,0 +1,183 @@
+"""From tables of arcs in any order to partitions: mirror, shuffle, sort, settle duplicates, compress."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec
+from wg_dask.graph.state import WEIGHT
+from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.shuffle import KEY, shuffle
+from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.table import Column, Table
+from wg_dask.ops.types import storage_dtype
+from wg_dask.runtime.config import settings
+from wg_dask.runtime.errors import ArgumentError, DataError
+from wg_dask.runtime.node import Node
+from wg_kernels import csr
+from wg_kernels.arrays import bits_for, differs, run_offsets, take
+from wg_kernels.fold import fold
+from wg_kernels.language import Array
+from wg_kernels.pieces import plan_pieces
+from wg_kernels.reducers import componentwise, wide
+from wg_kernels.targets import Target
+from wg_kernels.terms import ELEMENT, load
+
+COMBINERS = {"sum": "add", "min": "minimum", "max": "maximum"}
+DUPLICATES = ("keep", "merge", *COMBINERS)
+
+
+class DisagreementError(DataError):
+    """Carries the positions of a pair whose rows cannot be merged, for the caller to name."""
+
+
+def choose_duplicates(duplicates: str | None, directed: bool, names: Sequence[str]) -> str:
+    """The rule for parallel edges that have these attributes."""
+    if duplicates is None:
+        return "keep" if directed else "merge"
+    if duplicates not in DUPLICATES:
+        raise ArgumentError(f"duplicates must be one of {', '.join(DUPLICATES)}, not {duplicates!r}")
+    if duplicates in COMBINERS and list(names) != [WEIGHT]:
+        others = [name for name in names if name != WEIGHT]
+        problem = f"cannot combine the attributes {others}" if others else "the graph has none: use 'merge'"
+        raise ArgumentError(f"duplicates={duplicates!r} combines weights, and {problem}")
+    return duplicates
+
+
+def _without_key(table: Table) -> Table:
+    return table.select([name for name in table.columns if name not in (SRC, DST, KEY)])
+
+
+def _sort_bytes(call: Call) -> int:
+    """The scratch, for each arc, of sorting keys with or without their order."""
+    if len(call.output.fields) > 1:
+        return 44 if call.on_gpu else 36
+    return 17 if call.on_gpu else 8
+
+
+def _infer_pack(arcs: TableSpec, vertices: int, mirror: bool, sort: bool) -> TableSpec:
+    rows = Range(arcs.rows.lo, arcs.rows.hi * (1 + mirror))
+    return TableSpec(rows, {KEY: Field.of(np.uint64), **attributes(arcs)})
+
+
+def _pack_tiling(call: Call) -> Tiling:
+    mirror, sort = call.attrs["mirror"], call.attrs["sort"]
+    per_arc = call.output.row_bytes * (1 + sort) + max(24 * mirror, _sort_bytes(call) * sort)
+    return Tiling(call.input_bytes, call.output.rows.hi * per_arc)
+
+
+@operator(_infer_pack, _pack_tiling)
+def pack_arcs(target: Target, arcs: Table, vertices: int, mirror: bool, sort: bool) -> Table:
+    """Replace the ends' positions with one key. ``mirror`` adds the reverse of each arc but the loops."""
+    xp, bits, rest = target.xp, bits_for(vertices), _without_key(arcs)
+    src, dst = arcs.array(target, SRC), arcs.array(target, DST)
+    if mirror:
+        twice = xp.flatnonzero(src != dst)
+        src, dst = (
+            xp.concatenate([src, take(target, dst, twice)]),
+            xp.concatenate([dst, take(target, src, twice)]),
+        )
+        rest = rest.take(target, xp.concatenate([xp.arange(len(arcs)), twice])) if rest.columns else rest
+        del twice
+    keys = csr.pack(target, src, dst, bits)
+    del src, dst
+    if sort and rest.columns:
+        keys, order = target.sort_with_order(keys, 2 * bits)
+        rest = rest.take(target, order)
+    elif sort:
+        target.sort(keys)
+    return Table({KEY: Column.of(keys), **rest.columns})
+
+
+def _infer_partition(
+    arcs: TableSpec, vertices: int, duplicates: str, ordered: bool, tuned_for: str
+) -> TableSpec:
+    fields = {name: field for name, field in arcs.fields.items() if name != KEY}
+    if duplicates == "sum":
+        fields[WEIGHT] = Field.of(wide(storage_dtype(fields[WEIGHT].type)))
+    return partition_spec(arcs.rows if duplicates == "keep" else Range(0, arcs.rows.hi), vertices, fields)
+
+
+def _partition_tiling(call: Call) -> Tiling:
+    attrs = call.output.row_bytes - 4
+    copies = 1 if call.attrs["duplicates"] == "keep" else 2
+    index = 2 * sum(extra.max_nbytes for extra in call.output.extras.values())
+    return Tiling(
+        call.input_bytes, max(call.rows * _sort_bytes(call), call.rows * (21 + attrs) * copies + index)
+    )
+
+
+@operator(_infer_partition, _partition_tiling)
+def compress_arcs(
+    target: Target, arcs: Table, vertices: int, duplicates: str, ordered: bool, tuned_for: str
+) -> Table:
+    """A partition of packed arcs. With ``ordered``, parallel arcs are put in the order of their attributes."""
+    bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
+    if rest.columns:
+        keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ordered else [])
+        rest = rest.take(target, order)
+        del order
+    else:
+        keys = keys.copy()
+        target.sort(keys)
+    if duplicates != "keep":
+        keys, rest = _settle_duplicates(target, keys, rest, duplicates, bits)
+    return make_partition(target, csr.compress(target, keys, bits), rest.columns, tuned_for)
+
+
+def _comparands(target: Target, table: Table) -> list[Array]:
+    """Arrays that order rows by their attributes, nulls last."""
+    arrays = []
+    for column in table.columns.values():
+        arrays += [~column.valid.get(target)] if column.valid else []
+        arrays.append(column.values.get(target))
+    return arrays
+
+
+def _settle_duplicates(target: Target, keys: Array, rest: Table, how: str, bits: int) -> tuple[Array, Table]:
+    first = differs(target, keys)
+    offsets = run_offsets(target, first)
+    if how == "merge":
+        for array in _comparands(target, rest):
+            clashes = target.xp.flatnonzero(differs(target, array) & ~first)
+            if len(clashes):
+                raise DisagreementError(*divmod(int(keys[clashes[0]]), 1 << bits))
+        rest = rest.take(target, offsets[:-1])
+    else:
+        weights = rest.array(target, WEIGHT)
+        reducer = componentwise([COMBINERS[how]], [wide(weights.dtype)])
+        (combined,) = state = reducer.blank(target, len(offsets) - 1)
+        fold(target, plan_pieces(target, offsets), [load(weights, ELEMENT)], reducer, state)
+        column = Column.of(combined if how == "sum" else combined.astype(weights.dtype))
+        rest = Table({WEIGHT: column if how == "sum" else Column(rest[WEIGHT].type, column.values)})
+    return take(target, keys, offsets[:-1]), rest
+
+
+def partition_count(arcs: Sequence[Node], mirror: bool, least: int | None) -> int:
+    """At least the count asked for, else one for each worker; and enough for each to fit the budget."""
+    spec, workers = TableSpec.stack(node.spec for node in arcs), max(len(settings().workers), 1)
+    needed = -(-spec.rows.hi * (1 + mirror) // arcs_per_tile(attributes(spec)))
+    return least if least and least >= needed else workers * max(1, -(-needed // workers))
+
+
+def arrange(
+    arcs: Sequence[Node],
+    vertices: int,
+    count: int,
+    mirror: bool = False,
+    duplicates: str = "keep",
+    ordered: bool = True,
+) -> list[Node]:
+    """``count`` lazy partitions of tables that hold the positions ``SRC`` and ``DST``, and attributes."""
+    runs = [pack_arcs(node, vertices=vertices, mirror=mirror, sort=count > 1) for node in arcs]
+    options: dict[str, Any] = {
+        "duplicates": duplicates,
+        "ordered": ordered,
+        "tuned_for": settings().target_name,
+    }
+    parts = [
+        compress_arcs(node, vertices=vertices, **options) for node in shuffle(runs, count, settings().workers)
+    ]
+    parts[0].derived["tuned_for"] = settings().target_name
+    return parts

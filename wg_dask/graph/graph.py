@@ -1,0 +1,305 @@
+"""The ``Graph`` class: the public face of the modules beside it."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wg_dask.graph import derive
+from wg_dask.graph.adjacency import tiles
+from wg_dask.graph.arcs import arc_tables
+from wg_dask.graph.build import Recipe, build, load_vertices
+from wg_dask.graph.collection import GraphCollection
+from wg_dask.graph.expressions import ID, Expr, count, dst, position, src, where
+from wg_dask.graph.from_csr import load_csr
+from wg_dask.graph.groupby import GroupBy
+from wg_dask.graph.ids import bring, ids_at
+from wg_dask.graph.join import join_frame
+from wg_dask.graph.keys import check_keys
+from wg_dask.graph.partition import DST, SRC
+from wg_dask.graph.per_vertex import reduce_graph, reduce_per_vertex
+from wg_dask.graph.sources import load_frame
+from wg_dask.graph.state import GraphState
+from wg_dask.graph.vertex_maps import vertex_frame
+from wg_dask.ops.convert import is_device_array
+from wg_dask.ops.cudf_boundary import is_cudf
+from wg_dask.ops.frames import frame_of_tables
+from wg_dask.ops.operator import persist
+from wg_dask.runtime.errors import DTypeError, PositionError
+from wg_kernels.targets import get_target
+
+
+class Graph(GraphCollection):
+    """An immutable graph, held in partitions on the CPU, a GPU or the workers of a Dask cluster.
+
+    Make one with `from_edges`, `from_csr` or `wg_dask.read_edges`, which build it when called.
+
+    Examples
+    --------
+    >>> import wg_dask as wg
+    >>> wg.Graph.from_edges({"src": ["a", "a", "b"], "dst": ["b", "c", "c"]})
+    <Graph: directed, 3 vertices, 3 arcs, 1 partition>
+    """
+
+    @classmethod
+    def from_edges(
+        cls,
+        frame: Any,
+        source: Any = "src",
+        target: Any = "dst",
+        weight: Any = None,
+        attrs: Sequence[Any] = (),
+        directed: bool = True,
+        vertices: Any = None,
+        duplicates: str | None = None,
+        npartitions: int | None = None,
+    ) -> "Graph":
+        """Build a graph from a table of edges.
+
+        Parameters
+        ----------
+        frame
+            A pandas, cuDF or Dask frame, an Arrow table, or a dict of lists or of NumPy or CuPy arrays.
+        source, target
+            The columns of ids: any integers, or strings.
+        weight
+            The column that becomes the edge attribute ``"weight"``.
+        attrs
+            Further columns to keep as edge attributes.
+        directed
+            If false, each row is an edge in both directions.
+        vertices
+            Every vertex, so that isolated ones exist: ids, or a frame with a column ``vertex`` whose other
+            columns become properties.
+        duplicates
+            What becomes of rows that name one pair. ``"keep"`` (the default if directed) keeps them all.
+            ``"merge"`` (the default if not) makes them one edge, and raises if their attributes differ.
+            ``"sum"``, ``"min"`` and ``"max"`` combine their weights.
+        npartitions
+            By default one for each worker. More are made if the memory budget needs them.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [0, 1, 1], "dst": [1, 0, 2]}, directed=False).num_edges
+        2
+        """
+        recipe = Recipe.check(source, target, weight, attrs, directed, duplicates, npartitions)
+        listed = None if vertices is None else load_vertices(vertices)
+        return cls(build(load_frame(frame, recipe.names), listed, recipe, is_cudf(frame)))
+
+    @classmethod
+    def from_csr(
+        cls, indptr: Any, indices: Any, weights: Any = None, npartitions: int | None = None
+    ) -> "Graph":
+        """Build a directed graph on the ids ``0 .. len(indptr) - 2`` from NumPy, CuPy or Dask arrays.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_csr([0, 2, 2, 2], [2, 1]).edges.compute()
+           src  dst
+        0    0    1
+        1    0    2
+        """
+        recipe = Recipe.check(
+            "indptr", "indices", None if weights is None else "weights", (), True, None, npartitions
+        )
+        chunks, rows = load_csr(indptr, indices, weights)
+        return cls(build(chunks, load_vertices(range(rows)), recipe))
+
+    def __repr__(self) -> str:
+        g = self._state
+        counts = {"vertex": g.num_vertices, "arc": g.num_arcs, "partition": len(g.parts)}
+        sizes = [f"{n:,} {word if n == 1 else word.replace('ex', 'ice') + 's'}" for word, n in counts.items()]
+        lists = {"vertex properties": list(g.properties)[1:], "edge attributes": list(g.edge_fields)}
+        notes = [f"{what} {', '.join(names)}" for what, names in lists.items() if names]
+        kind = ("directed" if g.directed else "undirected") + ("" if g.mask is None else ", filtered")
+        return f"<Graph: {'; '.join([', '.join([kind, *sizes]), *notes])}>"
+
+    @property
+    def directed(self) -> bool:
+        """Whether an edge runs one way only."""
+        return self._state.directed
+
+    @property
+    def num_vertices(self) -> int:
+        """The number of vertices."""
+        return self._state.num_vertices
+
+    @functools.cached_property
+    def num_edges(self) -> int:
+        """The number of edges that pass the filters. An undirected edge counts once."""
+        g = self._state
+        return g.num_arcs if g.directed and g.mask is None else reduce_graph(g, count(), g.listed_once)
+
+    @property
+    def npartitions(self) -> int:
+        """The number of partitions that hold the edges."""
+        return len(self._state.parts)
+
+    @property
+    def vertices(self) -> Any:
+        """A Dask frame of ``vertex`` and the vertex properties, in the order of the ids."""
+        return vertex_frame(self._state, "vertices", list(self._state.properties))
+
+    @property
+    def edges(self) -> Any:
+        """A Dask frame of ``src``, ``dst`` and the attributes, ordered by all of those in turn.
+
+        An undirected edge is listed once, from its smaller id.
+        """
+        g = self._state
+        tables = arc_tables(
+            g, tiles(g), {SRC: src(), DST: dst()}, list(g.edge_fields), [*g.listed_once, *g.guards]
+        )
+        return frame_of_tables("edges", tables, g.cudf)
+
+    def degrees(self) -> Any:
+        """A Dask frame of ``vertex``, and ``in_degree`` and ``out_degree`` or, if undirected, ``degree``.
+
+        Examples
+        --------
+        A loop adds 2 to an undirected degree.
+
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [0, 0], "dst": [0, 1]}, directed=False).degrees().compute()
+           vertex  degree
+        0       0       3
+        1       1       1
+        """
+        g = self._state
+        if not g.directed:
+            ends = where(position(SRC) == position(DST), 2, 1)
+            return vertex_frame(reduce_per_vertex(g, SRC, degree=ends.sum()), "degrees", [ID, "degree"])
+        g = reduce_per_vertex(reduce_per_vertex(g, DST, in_degree=count()), SRC, out_degree=count())
+        return vertex_frame(g, "degrees", [ID, "in_degree", "out_degree"])
+
+    def positions(self, ids: Any) -> Any:
+        """Each id's rank in sorted order, which is its row in a feature table, as an int64 array.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [30, -5], "dst": [7, 7]}).positions([30, -5])
+        array([2, 0])
+        """
+        return _like(ids, bring(derive.locate(self._state, ids)).astype(np.int64))
+
+    def ids(self, positions: Any) -> Any:
+        """The id at each position, as an array.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [30, -5], "dst": [7, 7]}).ids([2, 0])
+        array([30, -5])
+        """
+        rows = positions.get() if is_device_array(positions) else np.asarray(positions)
+        if rows.size and rows.dtype.kind not in "iu":
+            raise DTypeError(f"positions must be integers, not {rows.dtype}")
+        outside = rows[(rows < 0) | (rows >= self.num_vertices)]
+        if outside.size:
+            raise PositionError(f"positions has {outside[0]}, but the graph has {self.num_vertices} vertices")
+        return _like(positions, ids_at(self._state.ids, rows.ravel()).reshape(rows.shape))
+
+    def join(self, frame: Any, on: Any = ID, fill_value: Any = None) -> "Graph":
+        """The graph with a frame's other columns as vertex properties, replacing any of the same names.
+
+        Rows for unknown vertices are ignored. A vertex with several rows is an error.
+
+        Parameters
+        ----------
+        frame
+            Anything that `from_edges` takes, such as an algorithm's result.
+        on
+            The column of ids.
+        fill_value
+            For vertices with no row, which are otherwise an error: one value, or a dict of one for each
+            column. ``float("nan")`` leaves them null.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> g = wg.Graph.from_edges({"src": [1], "dst": [2]})
+        >>> g.join({"vertex": [2, 9], "age": [40, 50]}, fill_value=0).vertices.compute()
+           vertex  age
+        0       1    0
+        1       2   40
+        """
+        return Graph(join_frame(self._state, frame, on, fill_value))
+
+    def filter(self, condition: Expr) -> "Graph":
+        """The graph with every vertex, and the edges on which the condition holds. Nothing is copied.
+
+        In an undirected graph ``wg.src`` is the end with the smaller id, as in `edges`.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [1, 2], "dst": [2, 2]}).filter(wg.src() != wg.dst()).num_edges
+        1
+        """
+        return Graph(derive.filtered(self._state, condition))
+
+    def subgraph(self, ids: Any) -> "Graph":
+        """A new graph of these vertices and the edges among them, with their properties and attributes.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [1, 2], "dst": [2, 3]}).subgraph([2, 3]).edges.compute()
+           src  dst
+        0    2    3
+        """
+        return Graph(derive.induced(self._state, ids))
+
+    def to_undirected(self, duplicates: str | None = None) -> "Graph":
+        """A new graph in which each edge runs both ways. ``duplicates`` is as in `from_edges`.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> g = wg.Graph.from_edges({"src": [1, 2], "dst": [2, 1], "w": [1.0, 2.0]}, weight="w")
+        >>> g.to_undirected("sum").edges.compute()
+           src  dst  weight
+        0    1    2     3.0
+        """
+        return Graph(derive.undirected(self._state, duplicates))
+
+    def groupby(self, *keys: Expr) -> GroupBy:
+        """Group the edges by one key or two, each a ``wg.src``, ``wg.dst`` or ``wg.edge`` property.
+
+        A null key is a group of its own. An undirected edge counts once in each direction.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> g = wg.Graph.from_edges({"src": [1, 1, 2], "dst": [2, 3, 3]})
+        >>> g.groupby(wg.dst()).agg(first=wg.src().min()).compute()
+           vertex  first
+        0       2      1
+        1       3      1
+        """
+        listed = keys[0] if len(keys) == 1 and isinstance(keys[0], list | tuple) else keys
+        return GroupBy(self._state, check_keys(self._state, listed))
+
+    def persist(self, **options: Any) -> "Graph":
+        """The graph with all its data computed and held: by the workers, if there is a cluster."""
+        if options:
+            return super().persist(**options)
+        persist([*self._nodes, *tiles(self._state)], "loading")
+        return Graph(replace(self._state))
+
+
+def _like(given: Any, result: Any) -> Any:
+    return get_target("gpu").asarray(result) if is_device_array(given) and result.dtype != object else result
+
+
+def state_of(g: Any) -> GraphState:
+    """What the primitives work on."""
+    if not isinstance(g, Graph):
+        raise DTypeError(f"g must be a wg_dask.Graph, not {type(g).__name__}: see Graph.from_edges")
+    return g._state

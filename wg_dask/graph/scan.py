@@ -1,0 +1,145 @@
+"""Run a formula over every arc: which tables a partition's task needs, and how it reads them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wg_dask.graph.expressions import READS, Expr, leaves, side_of
+from wg_dask.graph.partition import DST, PLAN, ROWS, SRC, row_count
+from wg_dask.graph.scope import Scope, Slot
+from wg_dask.graph.state import ARCS, GraphState
+from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.spec import TableSpec
+from wg_dask.ops.table import Table
+from wg_dask.runtime.node import Node
+from wg_dask.runtime.store import DEVICE, HOST
+from wg_kernels.fold import evaluate
+from wg_kernels.reducers import componentwise
+from wg_kernels.targets import Target
+from wg_kernels.terms import ELEMENT, SEGMENT, Term, load, scalar
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """A graph's arcs, grouped into rows by their end on ``side``."""
+
+    parts: Sequence[Node]
+    side: str = SRC
+    far_positions: Node | None = None
+    """If the far ends are renumbered: the position that each number stands for."""
+
+
+def columns_read(exprs: Iterable[Expr]) -> dict[Slot, list[str]]:
+    found: dict[Slot, dict[str, None]] = defaultdict(dict)
+    for leaf in leaves(exprs):
+        if leaf.op in READS:
+            found[leaf.op, leaf.args[0].table][leaf.args[0].column] = None
+    return {slot: list(names) for slot, names in found.items()}
+
+
+def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec]) -> int:
+    sized = [
+        spec.select(names)
+        for ((side, _), names), spec in zip(columns.items(), specs, strict=True)
+        if side != "total"
+    ]
+    return sum(spec.max_nbytes - spec.label_bytes for spec in sized)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The part of an edge operator's attributes that says how to read. Its inputs are a partition, then
+    one table for each of ``columns``."""
+
+    side: str
+    guards: tuple[Expr, ...]
+    columns: Mapping[Slot, Sequence[str]]
+    reads_far_ends: bool
+
+    def reads(self, call: Call) -> int:
+        """The bytes that the task fetches."""
+        part = call.inputs[0]
+        index = part.extras[PLAN].max_nbytes + 4 * row_count(part) + 4 * call.rows * self.reads_far_ends
+        return index + bytes_read(self.columns, call.inputs[1 : 1 + len(self.columns)])
+
+    def scope(self, target: Target, part: Table, tables: Sequence[Table], row: Term = SEGMENT) -> Scope:
+        def index(side: str) -> Term:
+            if side == self.side:
+                return load(part.extras[ROWS].get(target), row)
+            if side in (SRC, DST):
+                return load(part.array(target, DST), ELEMENT)
+            return ELEMENT if side == "edge" else scalar(0, np.int64)
+
+        return Scope.over(target, list(self.columns), tables[: len(self.columns)], index)
+
+    def is_idle(self, target: Target, part: Table, tables: Sequence[Table]) -> bool:
+        """Whether no row can pass the guards, which spares fetching arcs that are not resident."""
+        if part[DST].values.tier == (HOST if target.name == "cpu" else DEVICE):
+            return False
+        on_rows = [
+            c for c in _conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}
+        ]
+        if not on_rows:
+            return False
+        active = on_rows[0]
+        for condition in on_rows[1:]:
+            active &= condition
+        term = self.scope(target, part, tables, ELEMENT).term(active)
+        counter = componentwise(["add"], [np.dtype(np.int64)])
+        return not evaluate(target, len(part.extras[ROWS]), [], [term], counter)[1][0][0]
+
+
+def _conjuncts(conditions: Iterable[Expr]) -> list[Expr]:
+    return [c for e in conditions for c in (_conjuncts(e.args) if e.op == "bitwise_and" else [e])]
+
+
+def prepare(
+    g: GraphState,
+    adjacency: Adjacency,
+    exprs: Sequence[Expr],
+    guards: Sequence[Expr],
+    edge_tables: Mapping[Any, Sequence[Node]] | None = None,
+) -> tuple[Scan, list[list[Node]]]:
+    """The scan that reads these resolved expressions, and its inputs for each partition.
+
+    ``edge_tables`` are further tables of edge columns, one for each partition, by their key.
+    """
+    far, everything = (DST if adjacency.side == SRC else SRC), [*exprs, *guards]
+    columns, per_part = columns_read(everything), {ARCS: adjacency.parts, **(edge_tables or {})}
+
+    def source(side: str, key: Any) -> Sequence[Node]:
+        if side == "edge":
+            return per_part[key]
+        table = g.tables[key]
+        if side == far and adjacency.far_positions:
+            table = take_rows(table, adjacency.far_positions, names=columns[side, key])
+        return [table] * len(adjacency.parts)
+
+    scan = Scan(
+        adjacency.side, tuple(guards), columns, any(side_of(leaf) == far for leaf in leaves(everything))
+    )
+    return scan, [
+        list(inputs) for inputs in zip(adjacency.parts, *(source(*slot) for slot in columns), strict=True)
+    ]
+
+
+def _infer_take(table: TableSpec, rows: TableSpec, names: Sequence[str]) -> TableSpec:
+    return TableSpec(rows.rows, table.select(names).fields)
+
+
+def _take_tiling(call: Call) -> Tiling:
+    read = call.inputs[0].select(call.attrs["names"])
+    return Tiling(
+        read.max_nbytes + call.inputs[1].max_nbytes - read.label_bytes,
+        call.output.max_nbytes - read.label_bytes,
+    )
+
+
+@operator(_infer_take, _take_tiling)
+def take_rows(target: Target, table: Table, rows: Table, names: Sequence[str]) -> Table:
+    """The named columns at the rows listed in the one column of ``rows``."""
+    (order,) = rows.columns.values()
+    return table.select(names).take(target, order.values.get(target))

@@ -1,0 +1,154 @@
+"""Load users' frames, arrays and files as tables, in chunks that fit the budget."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from dask.base import is_dask_collection
+
+from wg_dask.ops.convert import to_column
+from wg_dask.ops.cudf_boundary import is_cudf
+from wg_dask.ops.operator import Call, Tiling, operator, spread, tile_rows
+from wg_dask.ops.spec import TableSpec
+from wg_dask.ops.table import Table
+from wg_dask.runtime.config import settings
+from wg_dask.runtime.errors import ArgumentError, DTypeError, NotFoundError
+from wg_dask.runtime.node import Node
+from wg_dask.runtime.schedule import fetch
+from wg_dask.runtime.store import HOST, store
+from wg_kernels.targets import Target
+
+Names = Mapping[str, Any]
+"""For each column of a table, its name in the user's data."""
+Reader = Callable[[], Iterable[Any]]
+"""Yields frames: anything with columns that can be taken by name."""
+
+ROW_BYTES, COLUMN_BYTES = 128, 48
+"""What later steps need for each row of a chunk, and for each of its columns past the first two."""
+READ_BYTES = 1 << 28
+
+
+def chunk_rows(columns: int) -> int:
+    return tile_rows(ROW_BYTES + COLUMN_BYTES * max(columns - 2, 0))
+
+
+def column_names(frame: Any, what: str = "frame") -> list[Any]:
+    if isinstance(frame, pa.Table):
+        return frame.column_names
+    if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
+        raise DTypeError(
+            f"{what} must be a pandas, cuDF or Dask frame, or a dict of columns, not {type(frame).__name__}"
+        )
+    return list(frame if isinstance(frame, Mapping) else frame.columns)
+
+
+def _cut(values: Any, start: int, stop: int) -> Any:
+    return values.iloc[start:stop] if hasattr(values, "iloc") else values[start:stop]
+
+
+def _chunks(frame: Any, names: Iterable[Any], most: int) -> Iterator[dict[Any, Any]]:
+    """The named columns, at most so many rows at a time; once, if there are no rows."""
+    columns = {name: frame[name] for name in names}
+    rows = len(next(iter(columns.values())))
+    count = max(1, -(-rows // most))
+    for i in range(count):
+        yield {
+            name: _cut(values, rows * i // count, rows * (i + 1) // count) for name, values in columns.items()
+        }
+
+
+@operator(lambda *frames, **attrs: None, lambda call: Tiling(0, min(call.budget, READ_BYTES), host_only=True))
+def load_chunks(
+    target: Target, *frames: Any, reader: Reader | None, names: Names, most: int
+) -> tuple[Table, ...]:
+    """Tables of the rows of some frames. Each may go to disk while the next is read."""
+    tables = []
+    for frame in reader() if reader else frames:
+        for chunk in _chunks(frame, names.values(), most):
+            tables.append(
+                Table({name: to_column(chunk[source], str(source)) for name, source in names.items()})
+            )
+            store.make_room(HOST, 0)
+    return tuple(tables)
+
+
+@operator(lambda chunks, index, spec: spec, lambda call: Tiling(0, 0, host_only=True))
+def pick_chunk(target: Target, chunks: Sequence[Table], index: int, spec: TableSpec) -> Table:
+    return chunks[index]
+
+
+def _specs(tables: Sequence[Table]) -> list[TableSpec]:
+    return [table.spec for table in tables]
+
+
+def _run(loads: Sequence[Node], label: str) -> list[list[Node]]:
+    """The chunks that each load gives."""
+    found = zip(loads, fetch(spread(loads), _specs, label), strict=True)
+    return [[_picked(load, i, spec) for i, spec in enumerate(specs)] for load, specs in found]
+
+
+def _picked(load: Node, index: int, spec: TableSpec) -> Node:
+    # Here the chunk is at hand, and holding it alone lets it go as soon as it has been used.
+    if isinstance(load.value, tuple):
+        return Node.holding(load.value[index], spec)
+    return pick_chunk(load, index=index, spec=spec)
+
+
+def load_readers(readers: Sequence[Reader], names: Names) -> list[list[Node]]:
+    """The chunks of each reader."""
+    return _run([load_chunks(reader=r, names=names, most=chunk_rows(len(names))) for r in readers], "reading")
+
+
+def foreign_nodes(collection: Any) -> list[Node]:
+    """A node for each partition of someone else's Dask frame or array."""
+    parts = list(
+        collection.to_delayed().ravel() if hasattr(collection, "chunks") else collection.to_delayed()
+    )
+    tasks, nodes = dict(parts[0].dask), []
+    for part in parts:
+        nodes.append(Node("partition", None))
+        nodes[-1].key, nodes[-1].foreign = part.key, tasks
+    return nodes
+
+
+def load_frame(frame: Any, names: Names) -> list[Node]:
+    """The chunks of a pandas, cuDF, Arrow or Dask frame, or of a dict of columns."""
+    present = column_names(frame)
+    for name in names.values():
+        if present.count(name) != 1:
+            problem = "several columns" if name in present else "no column"
+            raise NotFoundError(f"the frame has {problem} called {name!r}; its columns are {present}")
+    wanted, most = list(dict.fromkeys(names.values())), chunk_rows(len(names))
+    if is_dask_collection(frame):
+        loads = [
+            load_chunks(part, reader=None, names=names, most=most) for part in foreign_nodes(frame[wanted])
+        ]
+    else:
+        lengths = {name: len(frame[name]) for name in wanted}
+        if len(set(lengths.values())) > 1:
+            raise ArgumentError(f"the columns differ in length: {lengths}")
+        share = -(-lengths[wanted[0]] // max(len(settings().workers), 1))
+        chunks = _chunks(frame, wanted, max(1, min(most, share)))
+        loads = [
+            load_chunks(reader=functools.partial(iter, [chunk]), names=names, most=most) for chunk in chunks
+        ]
+    return [chunk for chunks in _run(loads, "loading") for chunk in chunks]
+
+
+def load_values(values: Any, name: str) -> list[Node]:
+    """The chunks of a list, an array or a series, as a column called ``name``."""
+    if is_dask_collection(values):
+        import dask.dataframe as dd
+
+        series = dd.from_dask_array(values) if hasattr(values, "chunks") else values
+        return load_frame(series.to_frame(name=name), {name: name})
+    if isinstance(values, str | bytes) or not (isinstance(values, Iterable) or is_cudf(values)):
+        raise DTypeError(f"{name} must be a list or an array of ids, not {values!r}")
+    sliceable = hasattr(values, "__getitem__") and not isinstance(values, Mapping)
+    return load_frame({name: values if sliceable else list(values)}, {name: name})
+
+
+def is_frame(value: Any) -> bool:
+    return isinstance(value, Mapping | pd.DataFrame | pa.Table) or hasattr(value, "columns")

@@ -1,0 +1,108 @@
+"""Formulas over vertices: several new properties, and sums over the graph, in one pass."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wg_dask.graph.adjacency import even_ranges
+from wg_dask.graph.expressions import Aggregate, Expr, as_expr
+from wg_dask.graph.reduction import Reduction, from_aggregates
+from wg_dask.graph.scan import bytes_read, columns_read
+from wg_dask.graph.scope import Scope, Slot
+from wg_dask.graph.state import GraphState
+from wg_dask.ops.frames import dask_frame
+from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
+from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.table import Column, Table
+from wg_dask.runtime.block import Block
+from wg_dask.runtime.config import settings
+from wg_dask.runtime.schedule import fetch
+from wg_kernels.fold import evaluate
+from wg_kernels.targets import Target
+from wg_kernels.terms import ELEMENT, scalar
+
+ROWS_PER_WORKER = 1 << 20
+"""A result is split over a cluster's workers only into partitions of at least this many rows."""
+FRAME_COPIES = 4
+
+
+def _infer(
+    *tables: TableSpec,
+    columns: Mapping[Slot, Sequence[str]],
+    exprs: Mapping[str, Expr],
+    totals: Reduction,
+    vertices: int,
+) -> TableSpec:
+    types = Scope.of_types({key: spec for (_, key), spec in zip(columns, tables, strict=True)})
+    fields = {name: Field.of(types.term(expr).dtype) for name, expr in exprs.items()}
+    extras = {name: TensorSpec((1,), totals.dtypes[output.state]) for name, output in totals.outputs.items()}
+    return TableSpec(Range.of(vertices), fields, extras)
+
+
+def _tiling(call: Call) -> Tiling:
+    return Tiling(
+        bytes_read(call.attrs["columns"], call.inputs), call.output.max_nbytes + call.attrs["vertices"] // 16
+    )
+
+
+@operator(_infer, _tiling)
+def map_vertices(
+    target: Target,
+    *tables: Table,
+    columns: Mapping[Slot, Sequence[str]],
+    exprs: Mapping[str, Expr],
+    totals: Reduction,
+    vertices: int,
+) -> Table:
+    scope = Scope.over(
+        target, list(columns), tables, lambda side: scalar(0, np.int64) if side == "total" else ELEMENT
+    )
+    terms, summed = ([scope.term(expr) for expr in group] for group in (exprs.values(), totals.inputs))
+    arrays, states = evaluate(target, vertices, terms, summed, totals.reducer())
+    extras = {name: Block(states[output.state]) for name, output in totals.outputs.items()}
+    return Table(dict(zip(exprs, map(Column.of, arrays), strict=True)), extras)
+
+
+def assign(g: GraphState, **formulas: Any) -> GraphState:
+    """Lazily add vertex properties from expressions, and totals from their sums, mins and maxes.
+
+    Each formula sees the graph as it was before the call.
+    """
+    totals = from_aggregates(g, {name: f for name, f in formulas.items() if isinstance(f, Aggregate)})
+    exprs = {name: g.resolve(as_expr(f)) for name, f in formulas.items() if not isinstance(f, Aggregate)}
+    columns = columns_read([*exprs.values(), *totals.inputs])
+    tables = [g.tables[key] for _, key in columns]
+    return g.with_table(
+        map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices)
+    )
+
+
+def _reader(name: str) -> Callable[[Table], Any]:
+    return lambda table: table.extras[name].peek()[0].item()
+
+
+def read_total(g: GraphState, name: str, label: str | None = None) -> Any:
+    """Compute a total, wait for it, and return it."""
+    total = g.totals[name]
+    return fetch([g.tables[total.table]], _reader(total.column), label)[0]
+
+
+def result_partitions(rows: int, row_bytes: int) -> int:
+    """How many partitions a result of at most this many rows needs."""
+    across_workers = min(len(settings().workers), rows // ROWS_PER_WORKER)
+    return max(1, across_workers, -(-rows // tile_rows(row_bytes)))
+
+
+def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
+    """A Dask frame of these vertex properties, in the order of the ids."""
+    props = [g.properties[name] for name in names]
+    keys = list(dict.fromkeys(prop.table for prop in props))
+    picks = {prop.name: (keys.index(prop.table), prop.column) for prop in props}
+    row_bytes = (
+        sum(g.field_of(prop).max_nbytes(g.num_vertices) for prop in props) // max(g.num_vertices, 1) + 8
+    )
+    ranges = even_ranges(g.num_vertices, result_partitions(g.num_vertices, FRAME_COPIES * row_bytes))
+    return dask_frame(
+        label, [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges], picks, g.cudf
+    )

@@ -1,0 +1,1 @@
+"""Operators over tables: specs, inference, tiling, and lowering to Dask tasks."""

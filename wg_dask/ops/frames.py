@@ -1,0 +1,105 @@
+"""Table nodes as ordinary Dask frames."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+
+from wg_dask.ops import cudf_boundary
+from wg_dask.ops.convert import to_arrow, to_pandas
+from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.table import Column, Table
+from wg_dask.ops.types import is_number, is_text
+from wg_dask.runtime.node import Node, lower
+from wg_dask.runtime.schedule import start_kept
+from wg_kernels.targets import Target, get_target
+
+Picks = Mapping[str, tuple[int, str]]
+"""For each column of a frame: which input table has it, and under what name."""
+
+
+def _infer(
+    *tables: TableSpec, picks: Picks, fields: Mapping[str, Field], rows: Range | None, cudf: bool
+) -> TableSpec:
+    return TableSpec(tables[0].rows if rows is None else Range.of(rows.hi - rows.lo), fields)
+
+
+def _tiling(call: Call) -> Tiling:
+    rows = call.output.rows.hi
+    text = sum(f.label_bytes // max(f.labels, 1) + 8 for f in call.output.fields.values() if is_text(f.type))
+    return Tiling(0, 2 * rows * (call.output.row_bytes + text))
+
+
+@operator(_infer, _tiling)
+def to_frame(
+    target: Target, *tables: Table, picks: Picks, fields: Mapping[str, Field], rows: Range | None, cudf: bool
+) -> Any:
+    """A pandas or cuDF frame of the rows from ``rows.lo`` up to ``rows.hi``, or of all. It shares no memory."""
+    start, stop = (0, len(tables[0])) if rows is None else (rows.lo, rows.hi)
+    columns = {name: tables[i][source] for name, (i, source) in picks.items()}
+    if cudf:
+        return cudf_boundary.make_frame(
+            {name: _for_cudf(target, c, start, stop) for name, c in columns.items()}
+        )
+    data = {name: to_pandas(target, column, fields[name], start, stop) for name, column in columns.items()}
+    return pd.DataFrame(data, index=pd.RangeIndex(start, stop), copy=False)
+
+
+def _for_cudf(target: Target, column: Column, start: int, stop: int) -> Any:
+    if target.name == "gpu" and is_number(column.type) and not column.valid:
+        return column.values.part(target, start, stop).copy()
+    return to_arrow(target, column, start, stop)
+
+
+class Tasks(dict[Any, Any]):
+    """A frame's tasks. They carry their own token, or Dask would hash all the data that they hold."""
+
+    token: Any
+    roots: Sequence[Node] = ()
+
+    def __dask_tokenize__(self) -> Any:
+        return self.token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tasks, (), {"token": self.token}, None, iter(self.items())
+
+
+@functools.lru_cache(maxsize=256)
+def _meta(fields: tuple[tuple[str, Field], ...], cudf: bool) -> Any:
+    table = Table.empty(TableSpec(Range(0, 0), dict(fields)))
+    picks = {name: (0, name) for name, _ in fields}
+    return to_frame.run(get_target("cpu"), table, picks=picks, fields=dict(fields), rows=None, cudf=cudf)
+
+
+def dask_frame(
+    name: str, parts: Sequence[tuple[Sequence[Node], Range | None]], picks: Picks, cudf: bool
+) -> dd.DataFrame:
+    """A frame with a partition for each of ``parts``: its tables, and the rows to take from them."""
+    cudf = cudf or dask.config.get("dataframe.backend", "pandas") == "cudf"
+    if cudf:
+        cudf_boundary.enable_dask_frames()
+    fields = [{n: tables[i].spec.fields[source] for n, (i, source) in picks.items()} for tables, _ in parts]
+    nullable = {n for part in fields for n, field in part.items() if field.nullable}
+    nodes = [
+        to_frame(*tables, picks=picks, fields=_with_nulls(part, nullable), rows=rows, cudf=cudf)
+        for (tables, rows), part in zip(parts, fields, strict=True)
+    ]
+    start_kept(nodes)
+    tasks = Tasks(lower(nodes))
+    tasks.token, tasks.roots = nodes[0].key, nodes
+    meta = _meta(tuple((n, Field(f.type, n in nullable)) for n, f in fields[0].items()), cudf)
+    return dd.from_graph(tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name)
+
+
+def _with_nulls(fields: Mapping[str, Field], names: set[str]) -> dict[str, Field]:
+    return {n: Field(f.type, n in names, f.labels, f.label_bytes) for n, f in fields.items()}
+
+
+def frame_of_tables(name: str, tables: Sequence[Node], cudf: bool) -> dd.DataFrame:
+    """A frame with one partition for each table."""
+    picks = {column: (0, column) for column in tables[0].spec.fields}
+    return dask_frame(name, [([table], None) for table in tables], picks, cudf)

@@ -1,0 +1,232 @@
+"""Operators: a function of tables, with hooks that say what it returns and how much memory it needs."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dask.utils import format_bytes
+
+from wg_dask.ops.spec import TableSpec
+from wg_dask.ops.table import Table, register_with_dask_cuda
+from wg_dask.runtime import machine
+from wg_dask.runtime.config import Settings, settings
+from wg_dask.runtime.errors import BudgetError
+from wg_dask.runtime.node import Node
+from wg_dask.runtime.schedule import fetch
+from wg_dask.runtime.store import DEVICE, HOST, store
+from wg_kernels.targets import Target, get_target
+
+FIXED_WORKSPACE = 1 << 15
+"""Allowed to every operator, for plans, flags and the rounding up of small arrays."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a tiling hook gets to see."""
+
+    inputs: tuple[Any, ...]
+    attrs: Mapping[str, Any]
+    output: Any
+    budget: int
+    """The bytes that the task should aim to stay within."""
+    on_gpu: bool
+    """Whether to count as the GPU does, whose sorts and scans need more scratch."""
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(spec.max_nbytes for spec in self.inputs if isinstance(spec, TableSpec))
+
+    @property
+    def rows(self) -> int:
+        """The rows of the first input."""
+        return self.inputs[0].rows.hi
+
+
+@dataclass(frozen=True)
+class Tiling:
+    reads: int
+    """Bytes of blocks that are fetched."""
+    workspace: int
+    """Bytes that are allocated, the output among them."""
+    tile: int | None = None
+    """If set, it is passed to the operator as ``tile``."""
+    host_only: bool = False
+
+    @property
+    def bound(self) -> int:
+        return self.reads + self.workspace
+
+
+def scratch(per_row: int = 0, outputs: int = 1) -> Callable[[Call], Tiling]:
+    """The tiling that reads all inputs, and allocates so many bytes per input row and copies of the output."""
+
+    def tiling(call: Call) -> Tiling:
+        rows = sum(spec.rows.hi for spec in call.inputs if isinstance(spec, TableSpec))
+        return Tiling(call.input_bytes, per_row * rows + outputs * call.output.max_nbytes)
+
+    return tiling
+
+
+def like_first(first: Any, *others: Any, **attrs: Any) -> Any:
+    """The inference rule of an operator whose output is like its first input."""
+    return first
+
+
+registry: dict[str, "Operator"] = {}
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Called with nodes and attributes, it checks them and returns the node of its result.
+
+    ``verify`` and ``infer`` take the inputs' specs and the attributes; ``run`` takes a target first,
+    and the inputs themselves.
+    """
+
+    name: str
+    run: Callable[..., Any]
+    infer: Callable[..., Any]
+    tiling: Callable[[Call], Tiling]
+    verify: Callable[..., None] | None = None
+
+    def __call__(self, *inputs: Node, **attrs: Any) -> Node:
+        specs = [node.spec for node in inputs]
+        if self.verify:
+            self.verify(*specs, **attrs)
+        task = self.plan(specs, attrs, settings())
+        if all(s.rows.lo == s.rows.hi for s in specs if isinstance(s, TableSpec)):
+            task.check_fits()
+        return Node(self.name, task.output, task, inputs, inputs[0].home if inputs else None)
+
+    def plan(self, specs: Sequence[Any], attrs: Mapping[str, Any], where: Settings) -> "Planned":
+        output = self.infer(*specs, **attrs)
+        tiling = self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, bool(where.device_memory)))
+        if where.device_memory and (tiling.host_only or tiling.bound + FIXED_WORKSPACE > where.device_memory):
+            # Only vertex data can be too large for the device. Its step runs on the CPU, beside that data.
+            tiling = replace(
+                self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, False)), host_only=True
+            )
+        return Planned(
+            self, attrs, output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _import_operator, (self.run.__module__, self.name)
+
+
+def _import_operator(module: str, name: str) -> Operator:
+    __import__(module)
+    return registry[name]
+
+
+def operator(
+    infer: Callable[..., Any], tiling: Callable[[Call], Tiling], verify: Callable[..., None] | None = None
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Register a function as an operator."""
+
+    def register(run: Callable[..., Any]) -> Operator:
+        name = run.__name__.strip("_").replace("_", "-")
+        if name in registry and registry[name].run.__module__ != run.__module__:
+            raise ValueError(f"an operator called {name!r} exists already")
+        registry[name] = Operator(name, run, infer, tiling, verify)
+        return registry[name]
+
+    return register
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The function of an operator's task."""
+
+    operator: Operator
+    attrs: Mapping[str, Any]
+    output: Any
+    tiling: Tiling
+    settings: Settings
+
+    @property
+    def tier(self) -> str:
+        return DEVICE if self.settings.device_memory and not self.tiling.host_only else HOST
+
+    def check_fits(self) -> None:
+        if self.tier == HOST and self.tiling.bound > self.settings.host_memory:
+            raise BudgetError(
+                f"the step {self.operator.name!r} needs {format_bytes(self.tiling.bound)} at once, but the host "
+                f"budget is {format_bytes(self.settings.host_memory)}: raise wg-dask.host-memory (--host-memory)"
+            )
+
+    def __call__(self, *inputs: Any) -> Any:
+        task = self
+        if self.tier == HOST and (
+            self.settings.device_memory or self.tiling.bound > self.settings.host_memory
+        ):
+            # The plan was made from bounds. The inputs' real sizes may allow better.
+            specs = [value.spec if isinstance(value, Table) else None for value in inputs]
+            task = self.operator.plan(specs, self.attrs, self.settings)
+            task.check_fits()
+        _adopt(self.settings)
+        if task.tier == DEVICE:
+            # Out of device memory, as when another program has taken it: the CPU gives the same answer.
+            with contextlib.suppress(MemoryError):
+                return task._run(DEVICE, inputs)
+        return task._run(HOST, inputs)
+
+    def _run(self, tier: str, inputs: Sequence[Any]) -> Any:
+        tile = {} if self.tiling.tile is None else {"tile": self.tiling.tile}
+        with store.admit(tier, self.tiling.reads, self.tiling.workspace), _target(tier) as target:
+            return self.operator.run(target, *inputs, **self.attrs, **tile)
+
+
+@contextlib.contextmanager
+def _target(tier: str) -> Iterator[Target]:
+    if tier == HOST:
+        yield machine.cpu()
+        return
+    from wg_dask.runtime.allocator import counted
+
+    gpu = get_target("gpu")
+    with gpu.active(), counted():
+        yield gpu
+
+
+def _adopt(where: Settings) -> None:
+    """Make this process's store follow the settings of the call."""
+    worker = machine.this_worker()
+    store.tiers[HOST].budget = where.host_memory
+    store.tiers[DEVICE].budget = where.device_memory or store.tiers[DEVICE].budget
+    store.directory = where.directory or (worker.local_directory if worker else None)
+    if worker:
+        machine.exempt_from_spilling(worker, Table)
+    if "dask_cuda" in sys.modules:
+        register_with_dask_cuda()
+
+
+def _spec_of(table: Table) -> TableSpec:
+    return table.spec
+
+
+def persist(nodes: Sequence[Node], label: str | None = None) -> None:
+    """Compute table nodes, wait for them, and replace their bounds with their real sizes."""
+    for node, spec in zip(nodes, fetch(nodes, _spec_of, label), strict=True):
+        node.spec = spec
+
+
+def spread(nodes: Sequence[Node]) -> Sequence[Node]:
+    """Deal the nodes out over the workers."""
+    workers = settings().workers
+    for i, node in enumerate(nodes if workers else ()):
+        node.home = workers[i % len(workers)]
+    return nodes
+
+
+def kept(node: Node) -> Node:
+    """Have the node hold on to its result when it is first computed."""
+    node.keep = True
+    return node
+
+
+def tile_rows(row_bytes: int) -> int:
+    """How many rows a task should take on, if each costs it this many bytes."""
+    return max(1, settings().tile_memory // row_bytes)

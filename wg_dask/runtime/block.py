@@ -1,0 +1,140 @@
+"""Handles to immutable arrays that the store may keep on the device, the host or the disk."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wg_dask.runtime.spill import SpillFile
+from wg_dask.runtime.store import DEVICE, DISK, HOST, store
+from wg_kernels.arrays import map_arrays
+from wg_kernels.language import Array
+from wg_kernels.targets import Target
+from wg_kernels.targets.base import to_numpy
+
+
+class Block:
+    """An array, or nested tuples of arrays. Dropping the handle frees them; pickling it sends them."""
+
+    __slots__ = ("__weakref__", "_copies", "_fetching", "_file", "dtype", "nbytes", "pins", "used_at")
+
+    def __init__(self, value: Any, file: Callable[[], Any] | None = None) -> None:
+        """``file``, if given, maps the same arrays from a file; ``value`` is then only measured."""
+        arrays: list[Array] = []
+        map_arrays(arrays.append, value)
+        self.nbytes: int = sum(array.nbytes for array in arrays)
+        self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
+        self.pins = 0
+        self._copies: dict[str, Any] = {}
+        self._file, self._fetching = file, threading.Lock()
+        store.touch(self)
+        if file is None:
+            self._add(HOST if all(isinstance(array, np.ndarray) for array in arrays) else DEVICE, value)
+
+    def __len__(self) -> int:
+        assert self.dtype is not None
+        return self.nbytes // self.dtype.itemsize
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __del__(self) -> None:
+        if HOST in self._copies:
+            store.count(HOST, -self.nbytes)
+        if isinstance(self._file, SpillFile):
+            store.count(DISK, -self.nbytes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (map_arrays(to_numpy, self.peek(HOST)),)
+
+    @property
+    def tier(self) -> str:
+        """The fastest tier that has a copy."""
+        return next((tier for tier in (DEVICE, HOST) if tier in self._copies), DISK)
+
+    def get(self, target: Target) -> Any:
+        """The arrays on ``target``. Within a task they stay there until it ends."""
+        if not store.is_holding():
+            with store.holding():
+                return self.get(target)
+        tier, used_before = (HOST if target.name == "cpu" else DEVICE), self.used_at
+        store.pin(self)
+        with self._fetching:
+            if tier not in self._copies:
+                store.horizon = used_before
+                if tier == HOST:
+                    store.make_room(HOST, self.nbytes)
+                self._add(tier, self._move(self.peek(HOST), target))
+            return self._copies[tier]
+
+    def part(self, target: Target, start: int, stop: int) -> Array:
+        """A slice of the array on ``target``, without fetching the rest."""
+        store.touch(self)
+        return self._move(self.peek(HOST if target.name == "cpu" else DEVICE)[start:stop], target)
+
+    def slice(self, target: Target, start: int, stop: int) -> "Block":
+        """A block of part of the array: a window on the same file if it is a saved one, else a copy."""
+        if (start, stop) == (0, len(self)):
+            return self
+        if self._file is None or isinstance(self._file, SpillFile):
+            return Block(self.part(target, start, stop).copy())
+        file = self._file
+        return Block(file()[start:stop], lambda: file()[start:stop])
+
+    def peek(self, preferred: str = HOST) -> Any:
+        """The arrays wherever they lie, moving nothing."""
+        with store.lock:
+            for tier in (preferred, HOST, DEVICE):
+                if tier in self._copies:
+                    return self._copies[tier]
+        assert self._file is not None
+        return self._file()
+
+    def has_copy_below(self, tier: str) -> bool:
+        return self._file is not None or (tier == DEVICE and HOST in self._copies)
+
+    def evict(self, tier: str) -> None:
+        """Give up the copy in ``tier``, writing it to the next one down unless a copy is there already."""
+        if tier == DEVICE and not self.has_copy_below(DEVICE):
+            store.make_room(HOST, self.nbytes)
+            self._add(HOST, map_arrays(to_numpy, self._copies[DEVICE]))
+            store.moved["device_to_host"] += self.nbytes
+        elif tier == HOST and self._file is None:
+            self._file = SpillFile(self._copies[HOST], store.directory)
+            store.count(DISK, self.nbytes)
+            store.moved["host_to_disk"] += self.nbytes
+        del self._copies[tier]
+        store.tiers[tier].blocks.discard(self)
+        if tier == HOST:
+            store.count(HOST, -self.nbytes)
+
+    def _add(self, tier: str, value: Any) -> None:
+        with store.lock:
+            self._copies[tier] = value
+            store.tiers[tier].blocks.add(self)
+            # The device's allocator does its own counting.
+            if tier == HOST:
+                store.count(HOST, self.nbytes)
+
+    def _move(self, value: Any, target: Target) -> Any:
+        from_disk = not self._copies
+
+        def move(array: Array) -> Array:
+            with store.lock:
+                store.moved["disk_to_host"] += array.nbytes * from_disk
+                if not isinstance(array, target.array_type):
+                    store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += (
+                        array.nbytes
+                    )
+            return target.asarray(array)
+
+        return map_arrays(move, value)
+
+
+def _received(value: Any) -> Block:
+    # A network buffer may put an array at any address, and kernels need them aligned.
+    value = map_arrays(lambda array: array if array.flags.aligned else array.copy(), value)
+    block = Block(value)
+    store.make_room(HOST, 0)
+    return block

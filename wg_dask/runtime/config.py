@@ -1,0 +1,149 @@
+"""The settings under ``wg-dask`` in ``dask.config``, resolved against the machine or the cluster."""
+
+import functools
+import sys
+import time
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+from dask.base import get_scheduler
+from dask.utils import parse_bytes, parse_timedelta
+
+from wg_dask.runtime import machine
+from wg_dask.runtime.errors import ArgumentError, ResourceError
+
+DEFAULTS = {
+    "device": "auto",
+    "device-memory": None,
+    "host-memory": None,
+    "progress": "auto",
+    "worker-timeout": "10s",
+}
+SMALLEST_BUDGET = 1 << 18
+WORKER_LIST_SECONDS = 0.5
+
+dask.config.update_defaults({"wg-dask": DEFAULTS})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where tasks run. It travels with each task, since ``dask.config`` does not reach running workers."""
+
+    host_memory: int
+    device_memory: int
+    """Zero when tasks run on the CPU."""
+    directory: str | None
+    workers: tuple[str, ...] = ()
+
+    @property
+    def target_name(self) -> str:
+        return "gpu" if self.device_memory else "cpu"
+
+    @property
+    def tile_memory(self) -> int:
+        """What one task should aim to use, so that another can run, or data stay resident, beside it."""
+        return min(self.host_memory, self.device_memory or self.host_memory) // 2
+
+
+def option(name: str) -> Any:
+    return dask.config.get(f"wg-dask.{name}", DEFAULTS[name])
+
+
+def current_client() -> Any:
+    """The ``distributed.Client`` that Dask would compute with, if any."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def settings() -> Settings:
+    """The settings for a call made now."""
+    device = option("device")
+    if device not in ("auto", "cpu", "gpu"):
+        raise ArgumentError(f"wg-dask.device must be 'auto', 'cpu' or 'gpu', not {device!r}")
+    client = current_client()
+    machines = _cluster(client, device != "cpu") if client else {"": _local(device != "cpu")}
+    sharers = Counter(m.device_name for m in machines.values())
+    device_memory = min(m.device_memory // sharers[m.device_name] for m in machines.values())
+    if device == "gpu" and not device_memory:
+        where = "some workers have" if client else "this machine has"
+        raise ResourceError(f"wg-dask.device is 'gpu', but {where} no GPU that CuPy can use")
+    return Settings(
+        _budget("host-memory") or min(m.host_memory for m in machines.values()),
+        device_memory and (_budget("device-memory") or device_memory),
+        dask.config.get("temporary-directory", None),
+        tuple(sorted(machines)) if client else (),
+    )
+
+
+def _budget(name: str) -> int | None:
+    value = option(name)
+    if value is None:
+        return None
+    try:
+        nbytes = parse_bytes(value)
+    except (ValueError, TypeError, AttributeError):
+        nbytes = 0
+    if nbytes < SMALLEST_BUDGET:
+        raise ArgumentError(
+            f"wg-dask.{name} must be a size of at least 256 KiB, such as '8GB', not {value!r}"
+        )
+    return nbytes
+
+
+_local = functools.cache(machine.describe)
+
+
+@dataclass
+class _Survey:
+    taken_at: float
+    machines: dict[str, machine.Machine]
+
+
+_surveys: "weakref.WeakKeyDictionary[Any, dict[bool, _Survey]]" = weakref.WeakKeyDictionary()
+
+
+def _cluster(client: Any, want_gpu: bool) -> dict[str, machine.Machine]:
+    """Each worker's machine. A worker is asked once; the list of workers is renewed as it ages."""
+    survey = _surveys.setdefault(client, {}).setdefault(want_gpu, _Survey(0, {}))
+    if not survey.machines or time.monotonic() - survey.taken_at > WORKER_LIST_SECONDS:
+        workers = _workers(client)
+        new = [address for address in workers if address not in survey.machines]
+        known = survey.machines | (_ask(client, new, want_gpu) if new else {})
+        survey.machines = {address: known[address] for address in workers}
+        survey.taken_at = time.monotonic()
+    return survey.machines
+
+
+def _workers(client: Any) -> list[str]:
+    if not (workers := client.nthreads()):
+        try:
+            client.wait_for_workers(1, timeout=parse_timedelta(option("worker-timeout")))
+        except TimeoutError:
+            raise ResourceError(
+                f"the Dask cluster has no workers after {option('worker-timeout')} (wg-dask.worker-timeout)"
+            ) from None
+        workers = client.nthreads()
+    return list(workers)
+
+
+def _ask(client: Any, workers: list[str], want_gpu: bool) -> dict[str, machine.Machine]:
+    # Nested, so that it is sent by value and runs on a worker that lacks this package too.
+    def probe(dask_worker: Any) -> tuple[str, Any]:
+        try:
+            from wg_dask.runtime.machine import describe, version
+        except ImportError:
+            return "none", None
+        return version(), describe(want_gpu, dask_worker)
+
+    answers = client.run(probe, workers=workers)
+    for address, (version, _) in answers.items():
+        if version != machine.version():
+            raise ResourceError(
+                f"worker {address} has version {version} of wg-dask, but the client has {machine.version()}"
+            )
+    return {address: found for address, (_, found) in answers.items()}

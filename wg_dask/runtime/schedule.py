@@ -1,0 +1,96 @@
+"""Run nodes now, on the cluster if there is one and on Dask's local scheduler if not."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.task_spec import TaskRef
+
+from wg_dask.runtime.config import current_client
+from wg_dask.runtime.node import Node, Step, ancestry, lower, same, steps
+from wg_dask.runtime.progress import progress
+
+
+def start(nodes: Sequence[Node], label: str | None = None) -> None:
+    """Compute the nodes and keep their results. On a cluster this returns without waiting."""
+    nodes = [node for node in nodes if node.pending]
+    if client := current_client():
+        _submit(client, nodes)
+    elif nodes:
+        for node, value in zip(nodes, _compute_here(nodes, label), strict=True):
+            node.settle(value)
+
+
+def fetch(nodes: Sequence[Node], read: Callable[[Any], Any], label: str | None = None) -> list[Any]:
+    """Compute the nodes, and bring ``read(result)`` of each, which should be small, to the caller."""
+    start(nodes, label)
+    client = current_client()
+    if client is None or not any(isinstance(node.value, TaskRef) for node in nodes):
+        return [read(node.value) for node in nodes]
+    from distributed import as_completed
+
+    futures = [client.submit(read, node.value, pure=False) for node in nodes]
+    with progress(label, len(futures)) as step:
+        for future in as_completed(futures):
+            if future.status != "finished":
+                future.result()
+            step()
+    return list(client.gather(futures))
+
+
+def start_kept(roots: Sequence[Node]) -> None:
+    """On a cluster, start what the roots need that is to be kept: only a Future can hold a result there."""
+    if current_client():
+        start([node for node in ancestry(roots) if node.keep])
+
+
+def send_home(nodes: Sequence[Node]) -> None:
+    """Move finished results that an idle worker stole to the workers that were meant to hold them."""
+    client = current_client()
+    remote = [node for node in nodes if node.home and isinstance(node.value, TaskRef)]
+    holders = client.who_has([node.value for node in remote]) if client and remote else {}
+    for node in remote if holders else ():
+        if node.home not in holders[node.key]:
+            # One at a time, since only a task that is left waiting can be stolen.
+            moved = Node("partition", node.spec, same, [node], node.home)
+            fetch([moved], bool)
+            node.key, node.value = moved.key, moved.value
+
+
+def _compute_here(nodes: Sequence[Node], label: str | None) -> Sequence[Any]:
+    chosen, plan = get_scheduler(), steps(nodes)
+    if chosen is None and _is_chain(plan):
+        # Handing a lone task to a thread costs more than a small graph's whole sweep.
+        values: dict[Node, Any] = {}
+        for step in plan:
+            values[step.node] = step.function(*(values.get(n, n.value) for n in step.inputs))
+        return [values[node] for node in nodes]
+    with progress(label, len(plan)) as tick:
+        callbacks = [*Callback.active, (None, None, None, lambda *_: tick(), None)]
+        get = chosen or dask.threaded.get
+        return get(lower(nodes), [node.key for node in nodes], callbacks=callbacks)
+
+
+def _is_chain(plan: Sequence[Step]) -> bool:
+    """Whether the plan is all our own, and has nothing that could run side by side."""
+    ours = bool(plan) and all(node.foreign is None for step in plan for node in step.inputs)
+    return ours and all(a.node in b.inputs for a, b in zip(plan, plan[1:], strict=False))
+
+
+def _submit(client: Any, nodes: Sequence[Node]) -> None:
+    family = ancestry(nodes)
+    foreign = [node for node in family if node.foreign is not None]
+    futures: dict[Node, Any] = {}
+    if foreign:
+        futures.update(
+            zip(foreign, client.get(lower(foreign), [n.key for n in foreign], sync=False), strict=True)
+        )
+    for step in steps(nodes):
+        inputs = [futures.get(node, node.value) for node in step.inputs]
+        # Loosely pinned: a strict pin would wait for ever if its worker died.
+        where = {"workers": [step.node.home], "allow_other_workers": True} if step.node.home else {}
+        futures[step.node] = client.submit(step.function, *inputs, key=step.node.key, **where)
+    for node in {*nodes, *(node for node in family if node.keep and node.pending)}:
+        node.settle(futures[node])
