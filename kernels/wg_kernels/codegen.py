@@ -16,7 +16,7 @@ _WRAPPING = {
     "multiply": "np.uint64({0}) * np.uint64({1})",
     "square": "np.uint64({0}) * np.uint64({0})",
     "negative": "np.uint64(0) - np.uint64({0})",
-    "absolute": "np.uint64(0) - np.uint64({0}) if {0} < 0 else np.uint64({0})",
+    "absolute": "np.uint64(0) - np.uint64({0}) if {0} < {type}(0) else np.uint64({0})",
     # The compilers shift by the count modulo 64; NumPy shifts everything out.
     "left_shift": "np.uint64({0}) << np.uint64({1}) if np.uint64({1}) < np.uint64(64) else np.uint64(0)",
 }
@@ -30,10 +30,12 @@ _ON_WHOLE_NUMBERS = {
 _SPELLINGS = {
     "cast": "{0}",
     "positive": "{0}",
+    "sign": "{0} if {0} != {0} else {type}(np.int8({0} > {type}(0)) - np.int8({0} < {type}(0)))",
     "where": "{1} if {0} else {2}",
     "loose_add": "loose_add({0}, {1})",
     "minimum": "{0} if ({0} < {1}) | ({0} != {0}) else {1}",
     "maximum": "{0} if ({0} > {1}) | ({0} != {0}) else {1}",
+    "right_shift": "{0} >> {1} if np.uint64({1}) < np.uint64({bits}) else {0} >> {type}({bits} - 1) >> {type}(1)",
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
@@ -58,10 +60,6 @@ def _spelling(term: Term) -> str:
         return _WRAPPING[op]
     if kind in "biu" and op in _ON_WHOLE_NUMBERS:
         return _ON_WHOLE_NUMBERS[op]
-    if op == "right_shift":
-        cast, bits = _type_name(term.dtype), 8 * term.dtype.itemsize
-        shifted_out = f"{{0}} >> {cast}({bits - 1}) >> {cast}(1)"
-        return f"{{0}} >> {{1}} if np.uint64({{1}}) < np.uint64({bits}) else {shifted_out}"
     return _SPELLINGS.get(op) or f"np.{op}({', '.join(['{0}', '{1}'][: len(term.args)])})"
 
 
@@ -133,7 +131,8 @@ class Writer:
             return self.operand(term.payload)
         args = [self.value(arg) for arg in term.args]
         if term.op != "load":
-            return self._define(term.dtype, _spelling(term).format(*args))
+            code = _spelling(term).format(*args, type=_type_name(term.dtype), bits=8 * term.dtype.itemsize)
+            return self._define(term.dtype, code)
         if term.args[0] is ELEMENT:
             return self._define(term.dtype, f"stream({self.operand(term.payload)}, element)")
         # An unsigned index spares Numba its test for counting from the end.

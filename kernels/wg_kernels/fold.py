@@ -130,9 +130,7 @@ def evaluate(
     return arrays, state
 
 
-def merge_at(
-    target: Target, into: Sequence[Array], places: Array, states: Sequence[Array], reducer: Reducer
-) -> None:
+def merge_at(target: Target, into: Sequence[Array], places: Array, states: Sequence[Array], reducer: Reducer) -> None:
     """Combine each of ``states`` with the one at its place, which no other shares."""
     at = load(places, ELEMENT)
     merged = reducer.combine([load(array, at) for array in into], [load(array, ELEMENT) for array in states])

@@ -131,9 +131,7 @@ class Strings(NamedTuple):
 
 
 @helper
-def compare_strings(
-    offsets: Array, data: Array, i: int, other_offsets: Array, other_data: Array, j: int
-) -> int:
+def compare_strings(offsets: Array, data: Array, i: int, other_offsets: Array, other_data: Array, j: int) -> int:
     size = offsets[i + 1] - offsets[i]
     other_size = other_offsets[j + 1] - other_offsets[j]
     for k in range(size if size < other_size else other_size):

@@ -38,9 +38,7 @@ def componentwise(ufuncs: Sequence[str], dtypes: Sequence[np.dtype[Any]]) -> Red
 
     def combine(left: State, right: State) -> State:
         return [
-            Term("loose_add", a.dtype, (a, b))
-            if ufunc == "add" and a.dtype.kind == "f"
-            else apply(ufunc, a, b)
+            Term("loose_add", a.dtype, (a, b)) if ufunc == "add" and a.dtype.kind == "f" else apply(ufunc, a, b)
             for ufunc, a, b in zip(ufuncs, left, right, strict=True)
         ]
 

@@ -78,9 +78,17 @@ def apply(ufunc: str, *operands: Term) -> Term:
         zero, one = scalar(0, np.int64), scalar(1, np.int64)
         by_sign = apply(ufunc, *(zero if arg is signed else one for arg in args))
         return where(apply("less", signed, zero), by_sign, apply(ufunc, *(cast(a, np.uint64) for a in args)))
-    if ufunc in ("floor_divide", "remainder") and result.kind == "f":
-        return _float_divmod(*args)[ufunc == "remainder"]
+    if ufunc in ("floor_divide", "remainder") and result.kind != "u":
+        return (_float_divmod if result.kind == "f" else _signed_divmod)(*args)[ufunc == "remainder"]
     return Term(ufunc, result, args)
+
+
+def _signed_divmod(a: Term, b: Term) -> tuple[Term, Term]:
+    """The least integer over -1 traps on a CPU. NumPy wraps it."""
+    negating = apply("equal", b, scalar(-1, b.dtype))
+    operands = a, where(negating, scalar(1, b.dtype), b)
+    quotient = where(negating, apply("negative", a), Term("floor_divide", a.dtype, operands))
+    return quotient, Term("remainder", a.dtype, operands)
 
 
 def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
@@ -91,9 +99,7 @@ def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     overshot = apply("bitwise_and", signs_differ, apply("not_equal", rest, zero))
     quotient = apply("rint", apply("divide", apply("subtract", a, rest), b))
     quotient = where(overshot, apply("subtract", quotient, one), quotient)
-    return where(apply("equal", b, zero), apply("divide", a, b), quotient), where(
-        overshot, apply("add", rest, b), rest
-    )
+    return where(apply("equal", b, zero), apply("divide", a, b), quotient), where(overshot, apply("add", rest, b), rest)
 
 
 def contains(ordered: Array, value: Term) -> Term:

@@ -26,11 +26,13 @@ def edge_rows(request):
     def edge_rows(path, **options):
         files = scan_edges(path, piece_rows=request.param, **options)
         pieces = pickle.loads(pickle.dumps(files.pieces))
-        text = {field.name for piece in pieces for field in piece().schema if field.type == pa.string()}
+        text = {
+            field.name for piece in pieces for table in piece() for field in table.schema if field.type == pa.string()
+        }
         if text & {files.source, files.target}:
             text |= {files.source, files.target}
         names = [files.source, files.target, *filter(None, [files.weight]), *files.attrs]
-        tables = [piece(frozenset(text)) for piece in pieces]
+        tables = [table for piece in pieces for table in piece(frozenset(text))]
         assert all(table.column_names == names for table in tables)
         rows = [tuple(row.values()) for table in tables for row in table.to_pylist()]
         files.check_rows(len(rows))

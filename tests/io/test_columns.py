@@ -2,6 +2,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tests.support import whole
 from wg_dask.io.scan import scan_edges, scan_vertices
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, NotFoundError
 
@@ -34,7 +35,7 @@ def table_with(request, tmp_path):
 def test_columns_are_found_by_name(header, options, expected, table_with):
     files = scan_edges(table_with(header), **options)
     assert (files.source, files.target, files.weight, files.attrs) == expected
-    row = files.pieces[0]().to_pylist()[0]
+    row = whole(files.pieces[0]()).to_pylist()[0]
     assert row == {name: header.split().index(name) for name in filter(None, expected[:3] + expected[3])}
 
 
@@ -84,11 +85,11 @@ def test_a_commented_header_is_not_guessed_from_either(write):
     ],
 )
 def test_vertex_files(text, columns, write):
-    assert pa.concat_tables(piece() for piece in scan_vertices(write(text))).to_pydict() == columns
+    assert pa.concat_tables(whole(piece()) for piece in scan_vertices(write(text))).to_pydict() == columns
 
 
 def test_vertex_ids_are_renamed_and_never_guessed(table_with, write):
-    assert scan_vertices(table_with("team node"))[0]().to_pydict() == {"vertex": [1], "team": [0]}
+    assert whole(scan_vertices(table_with("team node"))[0]()).to_pydict() == {"vertex": [1], "team": [0]}
     with pytest.raises(ArgumentError, match="name it 'vertex'"):
         scan_vertices(table_with("team user"))
     with pytest.raises(FileFormatError, match="whether 'user' is a header"):

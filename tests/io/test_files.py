@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support import whole
 from wg_dask.io.files import File
 from wg_dask.io.scan import scan_edges
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError
@@ -60,7 +61,7 @@ def test_an_archive_of_several_files_is_refused(write):
 
 def test_parquet_pieces_are_runs_of_row_groups(write, edge_rows):
     pieces = scan_edges(write(parquet(), "e.parquet"), piece_rows=7).pieces
-    assert [len(piece()) for piece in pieces] == [6, 6, 6, 2]
+    assert [len(whole(piece())) for piece in pieces] == [6, 6, 6, 2]
     assert edge_rows(write(parquet([]), "empty.parquet")) == []
 
 
@@ -91,7 +92,7 @@ def test_pieces_of_a_url_read_side_by_side(name, content, tmp_path):
     url = f"memory://{tmp_path.name}/{name}"
     fsspec.filesystem("memory").pipe(url, content)
     with ThreadPoolExecutor(4) as pool:
-        tables = pool.map(lambda piece: piece(), scan_edges(url, piece_rows=2).pieces)
+        tables = pool.map(lambda piece: whole(piece()), scan_edges(url, piece_rows=2).pieces)
     assert pa.concat_tables(tables)["dst"].to_pylist() == [b for _, b in EDGES]
     fsspec.filesystem("memory").rm(url)
 
@@ -105,7 +106,7 @@ def test_a_relative_path_with_brackets_outlives_the_working_directory(write, tmp
     monkeypatch.chdir(tmp_path / "sub")
     (piece,) = scan_edges("edges[1].csv").pieces
     monkeypatch.chdir(tmp_path)
-    assert len(piece()) == len(EDGES)
+    assert len(whole(piece())) == len(EDGES)
 
 
 @pytest.mark.parametrize("name", ["none.csv", "*.csv", ""])
@@ -127,13 +128,13 @@ def test_a_file_that_changes_after_the_scan_is_an_error(name, content, write):
     (piece,) = scan_edges(path).pieces
     os.utime(path, (0, 0))
     with pytest.raises(FileFormatError, match=f"{name}: the file changed"):
-        piece()
+        whole(piece())
     write(content[:30], name)
     with pytest.raises(FileFormatError, match=f"{name}: the file changed"):
-        piece()
+        whole(piece())
     path.unlink()
     with pytest.raises(MissingFileError, match=name):
-        piece()
+        whole(piece())
 
 
 def test_the_query_of_a_web_address_does_not_hide_its_ending():

@@ -4,6 +4,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from tests.support import whole
 from wg_dask.io.scan import scan_edges
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, LimitError
 
@@ -35,7 +36,7 @@ BANNER = "%%MatrixMarket matrix coordinate "
 )
 def test_public_files_read_with_no_options(name, vertices, rows, directed, weighted):
     files = scan_edges(DATA / name, piece_rows=1000)
-    edges = pa.concat_tables(piece() for piece in files.pieces)
+    edges = pa.concat_tables(whole(piece()) for piece in files.pieces)
     ids = pa.chunked_array(edges[files.source].chunks + edges[files.target].chunks).unique()
     assert ids.type == pa.int64()
     assert len(files.vertices if isinstance(files.vertices, range) else ids) == vertices
@@ -137,5 +138,5 @@ def test_graphalytics(write, edge_rows):
     write("1\n2\n9\n", "g-1.5.v")
     write("# graph.old.directed = true\ngraph.g-1.5.directed = false\n", "g-1.5.properties")
     files = scan_edges(path)
-    assert [piece().to_pydict() for piece in files.vertices] == [{"vertex": [1, 2, 9]}]
+    assert [whole(piece()).to_pydict() for piece in files.vertices] == [{"vertex": [1, 2, 9]}]
     assert not files.directed

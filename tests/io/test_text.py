@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support import whole
 from wg_dask.io.scan import scan_edges
 from wg_dask.runtime.errors import FileFormatError, LimitError
 
@@ -92,14 +93,14 @@ def test_arguments_settle_a_first_row_that_could_be_either(write, edge_rows):
 )
 def test_ids_are_integers_only_if_they_print_as_written(ids, kind, write):
     (piece,) = scan_edges(write("src,dst\n" + "".join(f"{id},1\n" for id in ids))).pieces
-    assert piece()["src"].type == kind
-    assert [str(id) for id in piece()["src"].to_pylist()] == ids
-    assert piece(frozenset({"src"}))["src"].to_pylist() == ids
+    assert whole(piece())["src"].type == kind
+    assert [str(id) for id in whole(piece())["src"].to_pylist()] == ids
+    assert whole(piece(frozenset({"src"})))["src"].to_pylist() == ids
 
 
 def test_a_column_may_turn_to_words_late(write):
     path = write("".join(f"{n} {n}\n" for n in range(1000)) + "x 1\n")
-    types = [piece()[0].type for piece in scan_edges(path, piece_rows=200).pieces]
+    types = [whole(piece())[0].type for piece in scan_edges(path, piece_rows=200).pieces]
     assert set(types[:-1]) == {pa.int64()}
     assert types[-1] == pa.string()
 
@@ -122,7 +123,7 @@ def test_a_column_may_turn_to_words_late(write):
 )
 def test_attributes_take_the_type_that_loses_nothing(cells, expected, write):
     path = write("src;dst;x\n" + "".join(f"1;2;{cell}\n" for cell in cells))
-    found = scan_edges(path, attrs=["x"]).pieces[0]()["x"].to_pylist()
+    found = whole(scan_edges(path, attrs=["x"]).pieces[0]())["x"].to_pylist()
     assert found == expected
     assert list(map(type, found)) == list(map(type, expected))
 
@@ -180,7 +181,7 @@ def test_a_malformed_or_ambiguous_file_is_refused(content, message, write, edge_
 def test_an_endless_line_is_refused(rows_before, piece_rows, write):
     path = write("1,2\n" * rows_before + "3," + "4" * 2**22)
     with pytest.raises(LimitError, match="MiB"):
-        scan_edges(path, piece_rows=piece_rows).pieces[0]()
+        whole(scan_edges(path, piece_rows=piece_rows).pieces[0]())
 
 
 def test_a_cut_inside_quotes_is_an_error_and_not_a_wrong_row(write):
@@ -188,8 +189,8 @@ def test_a_cut_inside_quotes_is_an_error_and_not_a_wrong_row(write):
     path = write(f'src,dst,note\n{rows}3,4,"{rows[:600]}"\n{rows}')
     halves = scan_edges(path, piece_rows=250_000).pieces
     with pytest.raises(FileFormatError, match="line 200002: a quote is never closed"):
-        halves[0]()
-    assert len(scan_edges(path).pieces[0]()) == 400_001
+        whole(halves[0]())
+    assert len(whole(scan_edges(path).pieces[0]())) == 400_001
 
 
 IDS = st.text('ab7 ,;"é#\t', min_size=1, max_size=4).filter(lambda id: id == id.strip() and id[0] != "#")
@@ -204,13 +205,11 @@ IDS = st.text('ab7 ,;"é#\t', min_size=1, max_size=4).filter(lambda id: id == id
 )
 def test_what_the_csv_module_writes_comes_back(edges, delimiter, end, quoting, write, edge_rows):
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=quoting).writerows(
-        [("src", "dst"), *edges]
-    )
+    csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=quoting).writerows([("src", "dst"), *edges])
     assert edge_rows(write(text.getvalue())) == edges
 
 
 def test_an_endless_line_in_an_archive_is_refused(write):
     (piece,) = scan_edges(write(gzip.compress(b"1,2\n3," + b"4" * 2**22), "edges.gz")).pieces
     with pytest.raises(LimitError, match="MiB"):
-        piece()
+        whole(piece())

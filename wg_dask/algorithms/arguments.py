@@ -1,5 +1,6 @@
 """Checks and conversions of the arguments that algorithms share."""
 
+import contextlib
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -36,9 +37,9 @@ def check_iterations(tol: Any, max_iter: Any) -> None:
 
 
 def check_float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    for known in map(np.dtype, (np.float32, np.float64)):
-        if dtype is not None and known == dtype:
-            return known
+    with contextlib.suppress(TypeError):
+        if dtype is not None and np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
     raise DTypeError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
 
 

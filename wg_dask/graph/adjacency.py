@@ -54,9 +54,7 @@ def adjacency(g: GraphState, side: str, exprs: Iterable[Expr]) -> Adjacency:
     parts = tiles(g)
     if side == SRC or not g.directed:
         return Adjacency(parts, side)
-    names = {
-        leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS
-    }
+    names = {leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS}
     built: dict[frozenset[str], Adjacency] = parts[0].derived.setdefault("transposes", {})
     found = next((transpose for held, transpose in built.items() if held >= names), None)
     return found or built.setdefault(frozenset(names), _transpose(g, parts, sorted(names)))
@@ -76,9 +74,7 @@ def _transpose(g: GraphState, parts: Sequence[Node], names: Sequence[str]) -> Ad
     renumbered = replace(g, tables={numbers.key: numbers})
     ends = {SRC: position(DST), DST: Expr("src", Property(numbers.key, VALUE, VALUE))}
     arcs = arc_tables(renumbered, parts, ends, names, guards=())
-    return Adjacency(
-        [*map(kept, arrange(arcs, g.num_vertices, len(parts), ordered=False))], DST, far_positions
-    )
+    return Adjacency([*map(kept, arrange(arcs, g.num_vertices, len(parts), ordered=False))], DST, far_positions)
 
 
 def _infer_sizes(part: TableSpec) -> TableSpec:
@@ -87,9 +83,7 @@ def _infer_sizes(part: TableSpec) -> TableSpec:
 
 @operator(_infer_sizes, lambda call: Tiling(call.output.max_nbytes, call.output.max_nbytes))
 def row_sizes(target: Target, part: Table) -> Table:
-    return Table.of(
-        rows=part.extras[ROWS].get(target).copy(), size=target.xp.diff(part.extras[OFFSETS].get(target))
-    )
+    return Table.of(rows=part.extras[ROWS].get(target).copy(), size=target.xp.diff(part.extras[OFFSETS].get(target)))
 
 
 def _infer_order(*sizes: TableSpec, vertices: int) -> TableSpec:

@@ -38,9 +38,7 @@ def _infer(
 def _tiling(call: Call) -> Tiling:
     scan, row_bytes = call.attrs["scan"], call.output.row_bytes
     copied = call.inputs[0].select(call.attrs["copied"]).row_bytes
-    return Tiling(
-        scan.reads(call) + call.rows * copied, call.rows * (2 * row_bytes + 17 if scan.guards else row_bytes)
-    )
+    return Tiling(scan.reads(call) + call.rows * copied, call.rows * (2 * row_bytes + 17 if scan.guards else row_bytes))
 
 
 @operator(_infer, _tiling)
@@ -76,7 +74,5 @@ def arc_tables(
 ) -> list[Node]:
     """A table of arcs for each of the graph's ``parts``."""
     computed = {name: g.resolve(expr) for name, expr in computed.items()}
-    scan, inputs = prepare(
-        g, Adjacency(parts), list(computed.values()), [g.resolve(guard) for guard in guards]
-    )
+    scan, inputs = prepare(g, Adjacency(parts), list(computed.values()), [g.resolve(guard) for guard in guards])
     return [list_arcs(*nodes, scan=scan, computed=computed, copied=tuple(copied)) for nodes in inputs]

@@ -90,9 +90,7 @@ def pack_arcs(target: Target, arcs: Table, vertices: int, mirror: bool, sort: bo
     return Table({KEY: Column.of(keys), **rest.columns})
 
 
-def _infer_partition(
-    arcs: TableSpec, vertices: int, duplicates: str, ordered: bool, tuned_for: str
-) -> TableSpec:
+def _infer_partition(arcs: TableSpec, vertices: int, duplicates: str, ordered: bool, tuned_for: str) -> TableSpec:
     fields = {name: field for name, field in arcs.fields.items() if name != KEY}
     if duplicates == "sum":
         fields[WEIGHT] = Field.of(wide(storage_dtype(fields[WEIGHT].type)))
@@ -103,15 +101,11 @@ def _partition_tiling(call: Call) -> Tiling:
     attrs = call.output.row_bytes - 4
     copies = 1 if call.attrs["duplicates"] == "keep" else 2
     index = 2 * sum(extra.max_nbytes for extra in call.output.extras.values())
-    return Tiling(
-        call.input_bytes, max(call.rows * _sort_bytes(call), call.rows * (21 + attrs) * copies + index)
-    )
+    return Tiling(call.input_bytes, max(call.rows * _sort_bytes(call), call.rows * (21 + attrs) * copies + index))
 
 
 @operator(_infer_partition, _partition_tiling)
-def compress_arcs(
-    target: Target, arcs: Table, vertices: int, duplicates: str, ordered: bool, tuned_for: str
-) -> Table:
+def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, ordered: bool, tuned_for: str) -> Table:
     """A partition of packed arcs. With ``ordered``, parallel arcs are put in the order of their attributes."""
     bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
     if rest.columns:
@@ -162,22 +156,17 @@ def partition_count(arcs: Sequence[Node], mirror: bool, least: int | None) -> in
 
 
 def arrange(
-    arcs: Sequence[Node],
-    vertices: int,
-    count: int,
-    mirror: bool = False,
-    duplicates: str = "keep",
-    ordered: bool = True,
+    arcs: list[Node], vertices: int, count: int, mirror: bool = False, duplicates: str = "keep", ordered: bool = True
 ) -> list[Node]:
-    """``count`` lazy partitions of tables that hold the positions ``SRC`` and ``DST``, and attributes."""
+    """``count`` partitions of tables that hold the positions ``SRC`` and ``DST``, and attributes.
+
+    It empties the list, so that each table can go as soon as it has been used.
+    """
     runs = [pack_arcs(node, vertices=vertices, mirror=mirror, sort=count > 1) for node in arcs]
-    options: dict[str, Any] = {
-        "duplicates": duplicates,
-        "ordered": ordered,
-        "tuned_for": settings().target_name,
-    }
-    parts = [
-        compress_arcs(node, vertices=vertices, **options) for node in shuffle(runs, count, settings().workers)
-    ]
+    must_meet = duplicates != "keep" or (ordered and attributes(arcs[0].spec))
+    arcs.clear()
+    options: dict[str, Any] = {"duplicates": duplicates, "ordered": ordered, "tuned_for": settings().target_name}
+    gathered = shuffle(runs, count, "together" if must_meet else "split")
+    parts = [compress_arcs(node, vertices=vertices, **options) for node in gathered]
     parts[0].derived["tuned_for"] = settings().target_name
     return parts

@@ -48,21 +48,15 @@ class Recipe:
         names = {SRC: source, DST: target} | ({} if weight is None else {WEIGHT: weight})
         for name in [attrs] if isinstance(attrs, str) else attrs:
             if str(name) in (SRC, DST, KEY) or names.get(str(name), name) != name:
-                raise ArgumentError(
-                    f"attrs cannot include {name!r}, a name that the graph's edges use: rename it"
-                )
+                raise ArgumentError(f"attrs cannot include {name!r}, a name that the graph's edges use: rename it")
             names[str(name)] = name
         if directed not in (True, False):
             raise ArgumentError(f"directed must be True or False, not {directed!r}")
-        if npartitions is not None and not (
-            hasattr(npartitions, "__index__") and 1 <= npartitions <= MOST_PARTITIONS
-        ):
+        if npartitions is not None and not (hasattr(npartitions, "__index__") and 1 <= npartitions <= MOST_PARTITIONS):
             raise ArgumentError(
                 f"npartitions must be a whole number from 1 to {MOST_PARTITIONS:,}, not {npartitions!r}"
             )
-        return cls(
-            names, bool(directed), choose_duplicates(duplicates, directed, list(names)[2:]), npartitions
-        )
+        return cls(names, bool(directed), choose_duplicates(duplicates, directed, list(names)[2:]), npartitions)
 
 
 def load_vertices(vertices: Any) -> list[Node]:
@@ -77,9 +71,7 @@ def load_vertices(vertices: Any) -> list[Node]:
 def build(chunks: list[Node], vertices: list[Node] | None, recipe: Recipe, cudf: bool = False) -> GraphState:
     """The graph of some chunks of edges. It empties the list, so that each chunk goes once it is used."""
     chunks[:], vertices = _in_one_type(chunks, vertices, recipe.names)
-    ids = dictionary(
-        vertices or chunks, [ID] if vertices else [SRC, DST], lambda level: persist(level, "finding ids")
-    )
+    ids = dictionary(vertices or chunks, [ID] if vertices else [SRC, DST], lambda level: persist(level, "finding ids"))
     persist([ids], "finding ids")
     unknown = "an edge names the vertex {}, which is not among vertices=" if vertices else None
     arcs = [find_positions(chunk, ids, names=[SRC, DST], unknown=unknown) for chunk in chunks]
@@ -94,7 +86,6 @@ def partitions(arcs: list[Node], ids: Node, recipe: Recipe) -> list[Node]:
     mirror = not recipe.directed
     count = partition_count(arcs, mirror, recipe.npartitions)
     parts = arrange(arcs, ids.spec.rows.hi, count, mirror, recipe.duplicates)
-    arcs.clear()
     try:
         persist(parts, "sorting edges")
     except DisagreementError as error:
@@ -120,9 +111,7 @@ def _in_one_type(
         if any(chunk.spec.fields[WEIGHT].nullable for chunk in chunks):
             raise DataError(f"column {names[WEIGHT]!r} has a weight that is null or NaN")
         if not is_number(types[WEIGHT]):
-            raise DTypeError(
-                f"weights must be numbers, but column {names[WEIGHT]!r} holds {describe(types[WEIGHT])}"
-            )
+            raise DTypeError(f"weights must be numbers, but column {names[WEIGHT]!r} holds {describe(types[WEIGHT])}")
 
     def as_type(kind: pa.DataType) -> tuple[list[Node], list[Node] | None]:
         edges = conformed(chunks, {SRC: kind, DST: kind, **types}, names)

@@ -66,9 +66,7 @@ class GraphCollection(DaskMethodsMixin):
         nodes = [Node.holding(v, s, getattr(v, "key", None)) for v, s in zip(values, specs, strict=True)]
         parts = nodes[: -len(tables)]
         parts[0].derived["tuned_for"] = tuned_for
-        return cls(
-            replace(state, parts=tuple(parts), tables=dict(zip(tables, nodes[len(parts) :], strict=True)))
-        )
+        return cls(replace(state, parts=tuple(parts), tables=dict(zip(tables, nodes[len(parts) :], strict=True))))
 
     def _from_tasks(self, tasks: Mapping[Any, Any], *, rename: Mapping[str, str] | None = None) -> Self:
         values = [tasks[key] for key in self.__dask_keys__()]

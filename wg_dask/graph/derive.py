@@ -14,14 +14,13 @@ from wg_dask.graph.ids import check_comparable, find_positions
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import load_values
 from wg_dask.graph.state import GraphState
-from wg_dask.ops.dictionary import VALUE, dictionary, indexed
+from wg_dask.ops.dictionary import VALUE, dictionary, index_values
 from wg_dask.ops.operator import Call, Tiling, operator, persist
-from wg_dask.ops.spec import TableSpec, TensorSpec
+from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table, stack
 from wg_dask.ops.types import describe
 from wg_dask.runtime.errors import DTypeError
 from wg_dask.runtime.node import Node
-from wg_kernels.lookup import BUCKETS_PER_ID
 from wg_kernels.targets import Target
 
 
@@ -30,9 +29,7 @@ def filtered(g: GraphState, condition: Any) -> GraphState:
         raise DTypeError(f"filter takes an expression such as wg.edge('weight') > 0.5, not {condition!r:.80}")
     mask = g.resolve(condition)
     if g.types().term(mask).dtype != np.bool_:
-        raise DTypeError(
-            f"filter takes a condition, but {mask!r} gives {describe(g.types().value(mask).type)}"
-        )
+        raise DTypeError(f"filter takes a condition, but {mask!r} gives {describe(g.types().value(mask).type)}")
     if not g.directed and any(side_of(leaf) in (SRC, DST) for leaf in leaves([mask])):
         # Both arcs of an edge must agree, so both ask about the edge as `edges` lists it.
         mask = where(position(SRC) <= position(DST), mask, reverse(mask))
@@ -43,15 +40,11 @@ def locate(g: GraphState, ids: Any, name: str = "ids") -> list[Node]:
     """Lazy tables of the positions of the user's ids, in a column called ``name``."""
     chunks = load_values(ids, name)
     check_comparable(chunks, name, name, g.ids)
-    return [
-        find_positions(chunk, g.ids, names=[name], unknown="{} is not a vertex of the graph")
-        for chunk in chunks
-    ]
+    return [find_positions(chunk, g.ids, names=[name], unknown="{} is not a vertex of the graph") for chunk in chunks]
 
 
-def _infer_subset(table: TableSpec, rows: TableSpec, name: str, is_id: bool) -> TableSpec:
-    directory = TensorSpec.vector(4 * (BUCKETS_PER_ID * rows.rows.hi + 2))
-    return TableSpec(rows.rows, table.select([name]).fields, {"directory": directory} if is_id else {})
+def _infer_subset(table: TableSpec, rows: TableSpec, name: str) -> TableSpec:
+    return TableSpec(rows.rows, table.select([name]).fields)
 
 
 def _subset_tiling(call: Call) -> Tiling:
@@ -60,20 +53,20 @@ def _subset_tiling(call: Call) -> Tiling:
 
 
 @operator(_infer_subset, _subset_tiling)
-def take_vertices(target: Target, table: Table, rows: Table, name: str, is_id: bool) -> Table:
+def take_vertices(target: Target, table: Table, rows: Table, name: str) -> Table:
     """Some rows of a vertex property, with no label that they do not use."""
     taken = table.select([name]).take(target, rows.array(target, VALUE))
     column = stack(target, [taken], [(0, len(taken))])[name].without_idle_mask(target)
-    return indexed(target, column) if is_id else Table({name: column})
+    return Table({name: column})
 
 
 def induced(g: GraphState, ids: Any) -> GraphState:
     chosen = dictionary(locate(g, ids), ["ids"], persist)
     persist([chosen])
     subsets = {
-        name: take_vertices(g.tables[prop.table], chosen, name=prop.column, is_id=name == ID)
-        for name, prop in g.properties.items()
+        name: take_vertices(g.tables[prop.table], chosen, name=prop.column) for name, prop in g.properties.items()
     }
+    subsets[ID] = index_values(subsets[ID])
     persist(list(subsets.values()))
     numbers = invert_rows(chosen, size=g.num_vertices)
     ends = {side: Expr(side, Property(numbers.key, VALUE, VALUE)) for side in (SRC, DST)}

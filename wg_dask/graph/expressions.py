@@ -289,9 +289,7 @@ def rewrite(expr: Expr, replace_leaf: Callable[[Expr], Expr]) -> Expr:
         if not isinstance(node, Expr):
             return node
         if id(node) not in done:
-            done[id(node)] = (
-                replace_leaf(node) if node.op in LEAVES else Expr(node.op, *map(visit, node.args))
-            )
+            done[id(node)] = replace_leaf(node) if node.op in LEAVES else Expr(node.op, *map(visit, node.args))
         return done[id(node)]
 
     return visit(expr)

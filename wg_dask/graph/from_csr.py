@@ -45,19 +45,14 @@ def _as_frame(columns: Mapping[str, Any]) -> Any:
     arrays = [da.asarray(values) for values in columns.values()]
     if len({len(array) for array in arrays}) > 1:
         raise ArgumentError(f"indices and weights differ in length: {[len(array) for array in arrays]}")
-    series = [
-        dd.from_dask_array(a.rechunk(arrays[0].chunks), columns=n)
-        for n, a in zip(columns, arrays, strict=True)
-    ]
+    series = [dd.from_dask_array(a.rechunk(arrays[0].chunks), columns=n) for n, a in zip(columns, arrays, strict=True)]
     return dd.concat(series, axis=1) if len(series) > 1 else series[0].to_frame()
 
 
 def _verify_integers(spec: TableSpec, column: str, shown: str) -> None:
     field = spec.fields[column]
     if spec.rows.hi and (field.nullable or not pa.types.is_integer(field.type)):
-        raise DTypeError(
-            f"{shown} must hold integers, not {'nulls' if field.nullable else describe(field.type)}"
-        )
+        raise DTypeError(f"{shown} must hold integers, not {'nulls' if field.nullable else describe(field.type)}")
 
 
 @operator(
@@ -72,9 +67,7 @@ def check_indptr(target: Target, offsets: Table, arcs: int) -> Table:
         raise DataError(f"indptr must run from 0 to len(indices), which is {arcs}, but it {ends}")
     falls = target.xp.flatnonzero(values[1:] < values[:-1])
     if len(falls):
-        raise DataError(
-            f"indptr must not fall, but indptr[{int(falls[0]) + 1}] is less than the value before it"
-        )
+        raise DataError(f"indptr must not fall, but indptr[{int(falls[0]) + 1}] is less than the value before it")
     return Table.of(indptr=values)
 
 
@@ -94,7 +87,5 @@ def add_sources(target: Target, chunk: Table, offsets: Table, start: int) -> Tab
     if len(outside):
         at = int(outside[0])
         raise DataError(f"indices[{start + at}] is {int(columns[at])}, but indptr has only {rows} rows")
-    sources = xp.searchsorted(
-        offsets.array(target, INDPTR)[1:], xp.arange(start, start + len(chunk)), side="right"
-    )
+    sources = xp.searchsorted(offsets.array(target, INDPTR)[1:], xp.arange(start, start + len(chunk)), side="right")
     return Table({SRC: Column.of(sources), **chunk.columns, DST: Column.of(columns.astype(np.int64))})

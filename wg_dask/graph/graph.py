@@ -1,13 +1,13 @@
 """The ``Graph`` class: the public face of the modules beside it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from wg_dask.graph import derive
+from wg_dask.graph import derive, storage
 from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.arcs import arc_tables
 from wg_dask.graph.build import Recipe, build, load_vertices
@@ -28,6 +28,7 @@ from wg_dask.ops.cudf_boundary import is_cudf
 from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import persist
 from wg_dask.runtime.errors import DTypeError, PositionError
+from wg_dask.runtime.files import Location
 from wg_kernels.targets import get_target
 
 
@@ -91,9 +92,7 @@ class Graph(GraphCollection):
         return cls(build(load_frame(frame, recipe.names), listed, recipe, is_cudf(frame)))
 
     @classmethod
-    def from_csr(
-        cls, indptr: Any, indices: Any, weights: Any = None, npartitions: int | None = None
-    ) -> "Graph":
+    def from_csr(cls, indptr: Any, indices: Any, weights: Any = None, npartitions: int | None = None) -> "Graph":
         """Build a directed graph on the ids ``0 .. len(indptr) - 2`` from NumPy, CuPy or Dask arrays.
 
         Examples
@@ -104,11 +103,33 @@ class Graph(GraphCollection):
         0    0    1
         1    0    2
         """
-        recipe = Recipe.check(
-            "indptr", "indices", None if weights is None else "weights", (), True, None, npartitions
-        )
+        recipe = Recipe.check("indptr", "indices", None if weights is None else "weights", (), True, None, npartitions)
         chunks, rows = load_csr(indptr, indices, weights)
         return cls(build(chunks, load_vertices(range(rows)), recipe))
+
+    @classmethod
+    def open(cls, path: Any, storage_options: Mapping[str, Any] | None = None) -> "Graph":
+        """Open a graph that `save` wrote. Only its manifest is read until the graph is used.
+
+        Examples
+        --------
+        >>> import tempfile, wg_dask as wg
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     wg.Graph.from_edges({"src": [1, 2], "dst": [2, 3]}).save(folder)
+        ...     wg.Graph.open(folder).num_edges
+        2
+        """
+        state, num_edges = storage.open_graph(Location.of(path, storage_options))
+        g = cls(state)
+        g.num_edges = num_edges
+        return g
+
+    def save(self, path: Any, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the graph, with its properties and without filtered edges, to a folder or an fsspec URL.
+
+        The save is atomic, also over an earlier one. A folder that holds anything else is never replaced.
+        """
+        storage.save(self._state, Location.of(path, storage_options), self.num_edges)
 
     def __repr__(self) -> str:
         g = self._state
@@ -152,9 +173,7 @@ class Graph(GraphCollection):
         An undirected edge is listed once, from its smaller id.
         """
         g = self._state
-        tables = arc_tables(
-            g, tiles(g), {SRC: src(), DST: dst()}, list(g.edge_fields), [*g.listed_once, *g.guards]
-        )
+        tables = arc_tables(g, tiles(g), {SRC: src(), DST: dst()}, list(g.edge_fields), [*g.listed_once, *g.guards])
         return frame_of_tables("edges", tables, g.cudf)
 
     def degrees(self) -> Any:

@@ -44,14 +44,9 @@ class GroupBy:
         if not aggregates:
             raise ArgumentError("agg needs at least one column, such as n=wg.count()")
         one = len(self._keys) == 1
-        names = [
-            key.args[0].name if one or key.op == "edge" else f"{key.op}_{key.args[0].name}"
-            for key in self._keys
-        ]
+        names = [key.args[0].name if one or key.op == "edge" else f"{key.op}_{key.args[0].name}" for key in self._keys]
         if len({*names, *aggregates}) < len(names) + len(aggregates):
-            raise ArgumentError(
-                f"the result's columns must have different names, not {[*names, *aggregates]}"
-            )
+            raise ArgumentError(f"the result's columns must have different names, not {[*names, *aggregates]}")
         reduction = from_aggregates(self._state, aggregates)
         keys = [encode(self._state, key, name) for key, name in zip(self._keys, names, strict=True)]
         return reduce_by_key(self._state, keys, reduction)

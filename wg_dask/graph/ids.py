@@ -51,17 +51,11 @@ def _infer_conform(table: TableSpec, types: Mapping[str, pa.DataType], shown: Ma
 
 
 @operator(_infer_conform, lambda call: Tiling(call.input_bytes, 3 * call.output.max_nbytes, host_only=True))
-def conform(
-    target: Target, table: Table, types: Mapping[str, pa.DataType], shown: Mapping[str, Any]
-) -> Table:
-    return Table(
-        {n: convert(target, c, types.get(n, c.type), str(shown.get(n, n))) for n, c in table.columns.items()}
-    )
+def conform(target: Target, table: Table, types: Mapping[str, pa.DataType], shown: Mapping[str, Any]) -> Table:
+    return Table({n: convert(target, c, types.get(n, c.type), str(shown.get(n, n))) for n, c in table.columns.items()})
 
 
-def conformed(
-    chunks: Sequence[Node], types: Mapping[str, pa.DataType], shown: Mapping[str, Any]
-) -> list[Node]:
+def conformed(chunks: Sequence[Node], types: Mapping[str, pa.DataType], shown: Mapping[str, Any]) -> list[Node]:
     """The chunks with these columns in these types."""
 
     def differs(chunk: Node) -> bool:
@@ -74,39 +68,29 @@ def conformed(
 
 
 def with_common_types(chunks: Sequence[Node], names: Sequence[str]) -> list[Node]:
-    return conformed(
-        chunks, {name: common_type(types_in(chunks, name), f"column {name!r}") for name in names}, {}
-    )
+    return conformed(chunks, {name: common_type(types_in(chunks, name), f"column {name!r}") for name in names}, {})
 
 
 def check_comparable(chunks: Sequence[Node], name: str, shown: Any, ids: Node) -> None:
     """Raise unless the column holds ids of the graph's kind."""
     own = ids.spec.fields[VALUE].type
-    for kind in (
-        check_ids(chunks, name, shown) if ids.spec.rows.hi and any(c.spec.rows.hi for c in chunks) else ()
-    ):
+    for kind in check_ids(chunks, name, shown) if ids.spec.rows.hi and any(c.spec.rows.hi for c in chunks) else ():
         if is_text(kind) != is_text(own):
             raise DTypeError(f"{shown!r} holds {describe(kind)}, but the graph's ids are {describe(own)}")
 
 
-def _infer_positions(
-    table: TableSpec, ids: TableSpec, names: Sequence[str], unknown: str | None
-) -> TableSpec:
+def _infer_positions(table: TableSpec, ids: TableSpec, names: Sequence[str], unknown: str | None) -> TableSpec:
     return TableSpec(table.rows, {**table.fields, **dict.fromkeys(names, Field.of(np.int32))})
 
 
 def _positions_tiling(call: Call) -> Tiling:
     read = call.inputs[0].select(call.attrs["names"])
     per_label = 8 * sum(field.labels for field in read.fields.values())
-    return Tiling(
-        read.max_nbytes + call.inputs[1].max_nbytes, (4 * len(read.fields) + 2) * call.rows + per_label
-    )
+    return Tiling(read.max_nbytes + call.inputs[1].max_nbytes, (4 * len(read.fields) + 2) * call.rows + per_label)
 
 
 @operator(_infer_positions, _positions_tiling)
-def find_positions(
-    target: Target, table: Table, ids: Table, names: Sequence[str], unknown: str | None
-) -> Table:
+def find_positions(target: Target, table: Table, ids: Table, names: Sequence[str], unknown: str | None) -> Table:
     """Replace the ids in these columns with positions. An unknown id raises the message ``unknown``, with
     the id in its braces, or with no message becomes -1."""
     columns = dict(table.columns)

@@ -25,9 +25,7 @@ from wg_kernels.targets import Target
 def join_frame(g: GraphState, frame: Any, on: Any, fill_value: Any) -> GraphState:
     names = {str(name): name for name in column_names(frame) if name != on}
     if ID in names:
-        raise ArgumentError(
-            f"the frame has a column {ID!r}, which is the name of the ids: rename it, or join on it"
-        )
+        raise ArgumentError(f"the frame has a column {ID!r}, which is the name of the ids: rename it, or join on it")
     return join_chunks(g, load_frame(frame, {ID: on, **names}), on, fill_value)
 
 
@@ -38,9 +36,7 @@ def join_chunks(g: GraphState, chunks: Sequence[Node], on: Any, fill_value: Any)
         raise ArgumentError(f"the frame has no column to join besides {on!r}")
     fills = dict.fromkeys(names, fill_value) if not isinstance(fill_value, Mapping) else dict(fill_value)
     if unknown := fills.keys() - set(names):
-        raise ArgumentError(
-            f"fill_value names {sorted(unknown, key=str)}, but the frame's columns are {names}"
-        )
+        raise ArgumentError(f"fill_value names {sorted(unknown, key=str)}, but the frame's columns are {names}")
     check_comparable(chunks, ID, on, g.ids)
     chunks = with_common_types(chunks, names)
     matches = [keep_known(find_positions(chunk, g.ids, names=[ID], unknown=None)) for chunk in chunks]
@@ -76,9 +72,7 @@ def _filler(field: Field, name: str, fill: Any) -> Column:
         is_time(field.type) and is_time(one.type) and zoned[0] == zoned[1]
     ):
         return to_column(pa.array([fill]).cast(field.type), name)
-    raise DTypeError(
-        f"fill_value {fill!r} does not suit column {name!r} ({describe(field.type)}): give one per column"
-    )
+    raise DTypeError(f"fill_value {fill!r} does not suit column {name!r} ({describe(field.type)}): give one per column")
 
 
 def _infer_column(ids: TableSpec, *matches: TableSpec, name: str, fill: Any) -> TableSpec:
@@ -106,16 +100,12 @@ def place_column(target: Target, ids: Table, *matches: Table, name: str, fill: A
     missing = rows < 0
     if len(ids) - int(missing.sum()) < len(positions):
         repeated = positions[rows[positions] != xp.arange(len(positions), dtype=np.int32)].min()
-        raise DataError(
-            f"the vertex {value_at(target, ids[VALUE], int(repeated))!r} has several rows in the frame"
-        )
+        raise DataError(f"the vertex {value_at(target, ids[VALUE], int(repeated))!r} has several rows in the frame")
     parts = [match[name] for match in matches]
     if len(positions) < len(ids):
         if fill is None:
             vertex = value_at(target, ids[VALUE], int(missing.argmax()))
-            raise DataError(
-                f"the vertex {vertex!r} has no row in the frame: pass a fill_value for column {name!r}"
-            )
+            raise DataError(f"the vertex {vertex!r} has no row in the frame: pass a fill_value for column {name!r}")
         filler = _filler(parts[0].field, name, fill)
         parts = [*(convert(target, part, filler.type, name) for part in parts), filler]
         rows[missing] = len(positions)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.adjacency import tiles
+from wg_dask.graph.expressions import Expr
 from wg_dask.graph.keys import Key
 from wg_dask.graph.partition import PLAN, ROWS, row_count
 from wg_dask.graph.per_vertex import row_states, state_columns, states_of
@@ -16,7 +17,6 @@ from wg_dask.graph.reduction import Reduction
 from wg_dask.graph.scan import Adjacency, Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import result_partitions
-from wg_dask.graph.expressions import Expr
 from wg_dask.ops.dictionary import VALUE, decode
 from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import Call, Tiling, kept, operator
@@ -24,7 +24,6 @@ from wg_dask.ops.shuffle import KEY, shuffle
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
-from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_kernels import by_key
 from wg_kernels.arrays import take
@@ -91,19 +90,13 @@ def _by_rows(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> tuple[
     shared, label = keys[0].codes[0].derived, (GROUPS, parts[0].key, keys[-1].codes[0].key, len(keys))
     if label not in shared:
         tables = [node for key in keys for node in (key.codes[0], key.known)]
-        shared[label] = [
-            kept(group_rows(part, *tables, bound=math.prod(k.bound for k in keys))) for part in parts
-        ]
+        shared[label] = [kept(group_rows(part, *tables, bound=math.prod(k.bound for k in keys))) for part in parts]
     masked = g.mask is not None
     pairs = zip(states, shared[label], strict=True)
-    return [combine_rows(*pair, reduction=reduction, masked=masked) for pair in pairs], g.num_vertices + len(
-        parts
-    )
+    return [combine_rows(*pair, reduction=reduction, masked=masked) for pair in pairs], g.num_vertices + len(parts)
 
 
-def _infer_table(
-    part: TableSpec, *tables: TableSpec, reduction: Reduction, bound: int, **attrs: Any
-) -> TableSpec:
+def _infer_table(part: TableSpec, *tables: TableSpec, reduction: Reduction, bound: int, **attrs: Any) -> TableSpec:
     return _keyed_spec(min(part.rows.hi, bound), reduction)
 
 
@@ -131,9 +124,7 @@ def reduce_pairs(
     if not scan.is_idle(target, part, tables):
         scope, key = scan.scope(target, part, tables), scalar(0, np.int64)
         for code, radix in zip(codes, radixes, strict=True):
-            key = apply(
-                "add", apply("multiply", key, scalar(radix, np.int64)), cast(scope.term(code), np.int64)
-            )
+            key = apply("add", apply("multiply", key, scalar(radix, np.int64)), cast(scope.term(code), np.int64))
         values, guards = ([scope.term(expr) for expr in exprs] for exprs in (reduction.inputs, scan.guards))
         plan = part.extras[PLAN].get(target)
         keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile)
@@ -169,9 +160,7 @@ def _infer_result(
 def _result_tiling(call: Call) -> Tiling:
     state_bytes, known = call.attrs["reduction"].state_bytes, call.inputs[1 : 1 + len(call.attrs["keys"])]
     per_row = GROUPING_BYTES * call.attrs["merge"] + 2 * state_bytes + call.output.row_bytes + 32
-    return Tiling(
-        call.inputs[0].max_nbytes + sum(k.rows.hi * k.row_bytes for k in known), call.rows * per_row
-    )
+    return Tiling(call.inputs[0].max_nbytes + sum(k.rows.hi * k.row_bytes for k in known), call.rows * per_row)
 
 
 @operator(_infer_result, _result_tiling)
@@ -198,9 +187,7 @@ def finish_keys(
         name: decode(target, part, values, field.nullable)
         for (name, field), part, values in zip(keys.items(), split, known, strict=True)
     }
-    return Table(
-        columns | reduction.finish(target, states, dict(zip(labelled, tables[len(keys) :], strict=True)))
-    )
+    return Table(columns | reduction.finish(target, states, dict(zip(labelled, tables[len(keys) :], strict=True))))
 
 
 def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> Any:
@@ -212,7 +199,7 @@ def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> A
     most = min(most, sum(min(p.spec.rows.hi, math.prod(key.bound for key in keys)) for p in partials))
     if merge := len(partials) > 1:
         count = result_partitions(most, GROUPING_BYTES + 6 * (8 + reduction.state_bytes))
-        partials = shuffle(partials, count, settings().workers, most)
+        partials = shuffle(partials, count, "one per run", most)
     labelled = list({output.labels.table for output in reduction.outputs.values() if output.labels})
     tables = [*(key.known for key in keys), *(g.tables[table] for table in labelled)]
     attrs = {

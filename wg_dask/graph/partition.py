@@ -11,7 +11,7 @@ from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
 from wg_kernels.csr import Csr
 from wg_kernels.pieces import plan_bytes, plan_pieces
-from wg_kernels.targets import Target, get_target
+from wg_kernels.targets import Target, target_of
 
 SRC, DST = "src", "dst"
 """A partition's column ``DST`` holds the far end of each arc, which in a transpose is its source."""
@@ -76,6 +76,5 @@ def cut_tile(target: Target, part: Table, start: int, stop: int, tuned_for: str)
 
 
 def _rows_of(offsets: Any, start: int, stop: int) -> tuple[int, int]:
-    where = get_target("cpu" if isinstance(offsets, np.ndarray) else "gpu")
-    first, last = offsets.searchsorted(where.asarray(np.array([start, stop - 1])), side="right").tolist()
+    first, last = offsets.searchsorted(target_of(offsets).asarray(np.array([start, stop - 1])), side="right").tolist()
     return first - 1, max(last, first - 1) if stop > start else first - 1

@@ -76,9 +76,7 @@ def _vertices_tiling(call: Call) -> Tiling:
     reduction = call.attrs["reduction"]
     converted = sum(f.row_bytes for f in call.output.fields.values() if f.row_bytes != 8)
     converted += sum(8 for output in reduction.outputs.values() if output.divisor is not None)
-    return Tiling(
-        max(s.max_nbytes for s in call.inputs), call.output.rows.hi * (reduction.state_bytes + converted)
-    )
+    return Tiling(max(s.max_nbytes for s in call.inputs), call.output.rows.hi * (reduction.state_bytes + converted))
 
 
 @operator(_infer_vertices, _vertices_tiling)
@@ -88,9 +86,7 @@ def collect_vertices(target: Target, *partials: Table, reduction: Reduction, ver
     merged = reducer.blank(target, vertices)
     for partial in partials:
         with store.holding():
-            merge_at(
-                target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer
-            )
+            merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
     return Table(reduction.finish(target, merged, {}))
 
 

@@ -82,27 +82,17 @@ class Reduction:
             return self
         init = None if self.init is None else (*self.init, 0)
         dtypes = (*self.dtypes, np.dtype(np.int64))
-        return replace(
-            self, values=(*self.values, ONE), dtypes=dtypes, ufuncs=(*self.ufuncs, "add"), init=init
-        )
+        return replace(self, values=(*self.values, ONE), dtypes=dtypes, ufuncs=(*self.ufuncs, "add"), init=init)
 
-    def finish(
-        self, target: Target, states: Sequence[Array], tables: Mapping[Any, Table]
-    ) -> dict[str, Column]:
+    def finish(self, target: Target, states: Sequence[Array], tables: Mapping[Any, Table]) -> dict[str, Column]:
         """The output columns. ``tables`` has those that the outputs take their labels from."""
         if self.init is not None:
-            given = [
-                scalar(value, array.dtype) for value, array in zip((*self.init, True), states, strict=False)
-            ]
+            given = [scalar(value, array.dtype) for value, array in zip((*self.init, True), states, strict=False)]
             folded = self.reducer().combine(given, [load(array, ELEMENT) for array in states])
             states = evaluate(target, len(states[0]), folded)[0]
         columns = {}
         for name, output in self.outputs.items():
-            array = (
-                states[output.state]
-                if output.divisor is None
-                else states[output.state] / states[output.divisor]
-            )
+            array = states[output.state] if output.divisor is None else states[output.state] / states[output.divisor]
             labels = output.labels and tables[output.labels.table][output.labels.column].labels
             columns[name] = Column(
                 output.type, Block(array.astype(storage_dtype(output.type), copy=False)), None, labels
@@ -161,9 +151,7 @@ def from_reduce_op(g: GraphState, result: Any, reduce_op: str | Callable[..., An
         raise ArgumentError("e_op returned an empty tuple")
     reduce_op = "minimum" if reduce_op is min else "maximum" if reduce_op is max else reduce_op
     if not callable(reduce_op) and reduce_op not in (*COMPONENTWISE, *EXTREMES):
-        raise ArgumentError(
-            f"reduce_op must be a function or one of {[*COMPONENTWISE, *EXTREMES]}, not {reduce_op!r}"
-        )
+        raise ArgumentError(f"reduce_op must be a function or one of {[*COMPONENTWISE, *EXTREMES]}, not {reduce_op!r}")
     names = [f"value_{i}" for i in range(len(exprs))] if is_tuple else ["value"]
     ordering = not callable(reduce_op) and reduce_op != "plus"
     kinds = [_component(types, "e_op", expr, ordering)[1] for expr in exprs]
@@ -171,9 +159,7 @@ def from_reduce_op(g: GraphState, result: Any, reduce_op: str | Callable[..., An
     if reduce_op == "any":
         inits = None
     if inits:
-        kinds = [
-            replace(kind, type=_holding(kind.type, value)) for kind, value in zip(kinds, inits, strict=True)
-        ]
+        kinds = [replace(kind, type=_holding(kind.type, value)) for kind, value in zip(kinds, inits, strict=True)]
     dtypes = tuple(wide(storage_dtype(kind.type)) for kind in kinds)
     outputs = {name: replace(kind, state=i) for i, (name, kind) in enumerate(zip(names, kinds, strict=True))}
     reduction = Reduction(exprs, dtypes, outputs, init=inits)
@@ -206,9 +192,7 @@ def _with_formula(reduction: Reduction, function: Callable[..., Any], is_tuple: 
     states = tuple(Expr("state", i) for i in range(2 * count))
     result = function(states[:count], states[count:]) if is_tuple else function(*states)
     if isinstance(result, tuple) != is_tuple or (is_tuple and len(result) != count):
-        raise ArgumentError(
-            f"reduce_op must return {f'a tuple of {count}' if is_tuple else 'one value'}, like e_op"
-        )
+        raise ArgumentError(f"reduce_op must return {f'a tuple of {count}' if is_tuple else 'one value'}, like e_op")
     formula, dtypes = tuple(map(as_expr, result if is_tuple else [result])), reduction.dtypes
     # The state widens until the function's result fits it, as when it divides integers.
     while True:
@@ -217,7 +201,5 @@ def _with_formula(reduction: Reduction, function: Callable[..., Any], is_tuple: 
         if wider == dtypes:
             break
         dtypes = wider
-    outputs = {
-        name: Output(pa.from_numpy_dtype(dtypes[o.state]), o.state) for name, o in reduction.outputs.items()
-    }
+    outputs = {name: Output(pa.from_numpy_dtype(dtypes[o.state]), o.state) for name, o in reduction.outputs.items()}
     return replace(reduction, dtypes=dtypes, outputs=outputs, formula=formula)

@@ -42,9 +42,7 @@ def columns_read(exprs: Iterable[Expr]) -> dict[Slot, list[str]]:
 
 def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec]) -> int:
     sized = [
-        spec.select(names)
-        for ((side, _), names), spec in zip(columns.items(), specs, strict=True)
-        if side != "total"
+        spec.select(names) for ((side, _), names), spec in zip(columns.items(), specs, strict=True) if side != "total"
     ]
     return sum(spec.max_nbytes - spec.label_bytes for spec in sized)
 
@@ -79,9 +77,7 @@ class Scan:
         """Whether no row can pass the guards, which spares fetching arcs that are not resident."""
         if part[DST].values.tier == (HOST if target.name == "cpu" else DEVICE):
             return False
-        on_rows = [
-            c for c in _conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}
-        ]
+        on_rows = [c for c in _conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}]
         if not on_rows:
             return False
         active = on_rows[0]
@@ -118,12 +114,8 @@ def prepare(
             table = take_rows(table, adjacency.far_positions, names=columns[side, key])
         return [table] * len(adjacency.parts)
 
-    scan = Scan(
-        adjacency.side, tuple(guards), columns, any(side_of(leaf) == far for leaf in leaves(everything))
-    )
-    return scan, [
-        list(inputs) for inputs in zip(adjacency.parts, *(source(*slot) for slot in columns), strict=True)
-    ]
+    scan = Scan(adjacency.side, tuple(guards), columns, any(side_of(leaf) == far for leaf in leaves(everything)))
+    return scan, [list(inputs) for inputs in zip(adjacency.parts, *(source(*slot) for slot in columns), strict=True)]
 
 
 def _infer_take(table: TableSpec, rows: TableSpec, names: Sequence[str]) -> TableSpec:

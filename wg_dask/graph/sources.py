@@ -10,7 +10,7 @@ from dask.base import is_dask_collection
 
 from wg_dask.ops.convert import to_column
 from wg_dask.ops.cudf_boundary import is_cudf
-from wg_dask.ops.operator import Call, Tiling, operator, spread, tile_rows
+from wg_dask.ops.operator import Tiling, operator, spread, tile_rows
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
 from wg_dask.runtime.config import settings
@@ -54,22 +54,19 @@ def _chunks(frame: Any, names: Iterable[Any], most: int) -> Iterator[dict[Any, A
     rows = len(next(iter(columns.values())))
     count = max(1, -(-rows // most))
     for i in range(count):
-        yield {
-            name: _cut(values, rows * i // count, rows * (i + 1) // count) for name, values in columns.items()
-        }
+        yield {name: _cut(values, rows * i // count, rows * (i + 1) // count) for name, values in columns.items()}
 
 
 @operator(lambda *frames, **attrs: None, lambda call: Tiling(0, min(call.budget, READ_BYTES), host_only=True))
 def load_chunks(
-    target: Target, *frames: Any, reader: Reader | None, names: Names, most: int
+    target: Target, *frames: Any, reader: Reader | None, names: Names | None, most: int
 ) -> tuple[Table, ...]:
     """Tables of the rows of some frames. Each may go to disk while the next is read."""
     tables = []
     for frame in reader() if reader else frames:
+        names = names or {name: name for name in column_names(frame)}
         for chunk in _chunks(frame, names.values(), most):
-            tables.append(
-                Table({name: to_column(chunk[source], str(source)) for name, source in names.items()})
-            )
+            tables.append(Table({name: to_column(chunk[source], str(source)) for name, source in names.items()}))
             store.make_room(HOST, 0)
     return tuple(tables)
 
@@ -96,16 +93,14 @@ def _picked(load: Node, index: int, spec: TableSpec) -> Node:
     return pick_chunk(load, index=index, spec=spec)
 
 
-def load_readers(readers: Sequence[Reader], names: Names) -> list[list[Node]]:
-    """The chunks of each reader."""
-    return _run([load_chunks(reader=r, names=names, most=chunk_rows(len(names))) for r in readers], "reading")
+def load_readers(readers: Sequence[Reader], names: Names | None) -> list[list[Node]]:
+    """The chunks of each reader, with all its columns unless ``names`` picks some."""
+    return _run([load_chunks(reader=r, names=names, most=chunk_rows(len(names or ()))) for r in readers], "reading")
 
 
 def foreign_nodes(collection: Any) -> list[Node]:
     """A node for each partition of someone else's Dask frame or array."""
-    parts = list(
-        collection.to_delayed().ravel() if hasattr(collection, "chunks") else collection.to_delayed()
-    )
+    parts = list(collection.to_delayed().ravel() if hasattr(collection, "chunks") else collection.to_delayed())
     tasks, nodes = dict(parts[0].dask), []
     for part in parts:
         nodes.append(Node("partition", None))
@@ -122,18 +117,14 @@ def load_frame(frame: Any, names: Names) -> list[Node]:
             raise NotFoundError(f"the frame has {problem} called {name!r}; its columns are {present}")
     wanted, most = list(dict.fromkeys(names.values())), chunk_rows(len(names))
     if is_dask_collection(frame):
-        loads = [
-            load_chunks(part, reader=None, names=names, most=most) for part in foreign_nodes(frame[wanted])
-        ]
+        loads = [load_chunks(part, reader=None, names=names, most=most) for part in foreign_nodes(frame[wanted])]
     else:
         lengths = {name: len(frame[name]) for name in wanted}
         if len(set(lengths.values())) > 1:
             raise ArgumentError(f"the columns differ in length: {lengths}")
         share = -(-lengths[wanted[0]] // max(len(settings().workers), 1))
         chunks = _chunks(frame, wanted, max(1, min(most, share)))
-        loads = [
-            load_chunks(reader=functools.partial(iter, [chunk]), names=names, most=most) for chunk in chunks
-        ]
+        loads = [load_chunks(reader=functools.partial(iter, [chunk]), names=names, most=most) for chunk in chunks]
     return [chunk for chunks in _run(loads, "loading") for chunk in chunks]
 
 

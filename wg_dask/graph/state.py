@@ -88,9 +88,7 @@ class GraphState:
         if leaf.op == "edge":
             if name not in self.edge_fields:
                 hint = "the graph is unweighted" if name == WEIGHT else "name it in attrs= to keep it"
-                raise NotFoundError(
-                    f"no edge attribute {name!r} ({hint}); there are {list(self.edge_fields)}"
-                )
+                raise NotFoundError(f"no edge attribute {name!r} ({hint}); there are {list(self.edge_fields)}")
             return Expr("edge", Property(ARCS, name, name))
         known = self.totals if leaf.op == "total" else self.properties
         if name not in known:
@@ -108,15 +106,11 @@ class GraphState:
         """The graph with the table's columns as vertex properties, and its one-value extras as totals."""
         properties = {**self.properties, **{n: Property(node.key, n, n) for n in node.spec.fields}}
         totals = {**self.totals, **{n: Property(node.key, n, n) for n in node.spec.extras}}
-        return replace(
-            self, properties=properties, totals=totals, tables={**self.tables, node.key: node}
-        )._pruned()
+        return replace(self, properties=properties, totals=totals, tables={**self.tables, node.key: node})._pruned()
 
     def keeping(self, names: Iterable[str]) -> "GraphState":
         """The graph with only its ids and these vertex properties."""
-        return replace(
-            self, properties={name: self.properties[name] for name in (ID, *names)}, totals={}
-        )._pruned()
+        return replace(self, properties={name: self.properties[name] for name in (ID, *names)}, totals={})._pruned()
 
     def _pruned(self) -> "GraphState":
         masked = (leaf.args[0] for leaf in leaves(self.guards) if leaf.op in READS)

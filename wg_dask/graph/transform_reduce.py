@@ -112,15 +112,11 @@ def _reduce(
         return None if name is None else g.resolve(read(name))
 
     if not callable(e_op):
-        raise DTypeError(
-            f"e_op must be a function of (src, dst, src_value, dst_value, edge_value), not {e_op!r}"
-        )
+        raise DTypeError(f"e_op must be a function of (src, dst, src_value, dst_value, edge_value), not {e_op!r}")
     key = g.resolve(key)
     result = e_op(src(), dst(), *map(argument, (src, dst, edge), names))
     if result is None:
-        raise DTypeError(
-            "e_op returned None: name the property it returns in src_value, dst_value or edge_value"
-        )
+        raise DTypeError("e_op returned None: name the property it returns in src_value, dst_value or edge_value")
     reduction = from_reduce_op(g, result, reduce_op, init)
     if check:
         expensive_check(g, reduction.values)

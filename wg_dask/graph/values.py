@@ -16,7 +16,7 @@ from wg_dask.ops.types import NANOSECONDS, TEXT, describe, is_text, is_time
 from wg_dask.runtime.errors import DataError, DTypeError
 from wg_kernels import terms
 from wg_kernels.targets import Target
-from wg_kernels.terms import Term, apply, cast, load, scalar, where
+from wg_kernels.terms import Term, apply, load, scalar, where
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
@@ -46,9 +46,7 @@ class Value:
 def whole(value: Value) -> Value:
     """The value, which must have no nulls."""
     if value.valid is not None:
-        raise DataError(
-            f"{value.name} has nulls, which cannot be used as values: give them one with .fillna(...)"
-        )
+        raise DataError(f"{value.name} has nulls, which cannot be used as values: give them one with .fillna(...)")
     return value
 
 
@@ -85,9 +83,7 @@ def _constant(number: Any, company: Sequence[np.dtype[Any]]) -> Term:
         return scalar(number, np.float32 if number.dtype == np.float16 else number.dtype)
     dtype = np.result_type(*company, type(number)())
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-        dtype = np.dtype(
-            np.int64 if -(2**63) <= number < 2**63 else np.uint64 if 0 <= number < 2**64 else np.float64
-        )
+        dtype = np.dtype(np.int64 if -(2**63) <= number < 2**63 else np.uint64 if 0 <= number < 2**64 else np.float64)
     return scalar(number, dtype)
 
 
@@ -110,9 +106,7 @@ def call(target: Target, ufunc: str, operands: Sequence[Any]) -> Value:
 
 def _integer_power(base: Term, exponent: Any) -> Term:
     if isinstance(exponent, Value) or exponent < 0:
-        raise DTypeError(
-            "an integer takes only a constant power of 0 or more: use .astype('float64') on the base"
-        )
+        raise DTypeError("an integer takes only a constant power of 0 or more: use .astype('float64') on the base")
     result = scalar(1, base.dtype)
     for bit in f"{int(exponent):b}":
         result = apply("square", result)
@@ -145,9 +139,7 @@ def fill_nulls(value: Any, filler: Any) -> Value:
     if not isinstance(value, Value) or value.valid is None:
         return value
     assert value.labels
-    return replace(
-        present, term=where(value.valid, value.term, scalar(value.labels.count, np.int32)), fill=filler
-    )
+    return replace(present, term=where(value.valid, value.term, scalar(value.labels.count, np.int32)), fill=filler)
 
 
 def is_in(target: Target, value: Any, wanted: Sequence[Any]) -> Value:
@@ -258,9 +250,7 @@ def _compare_times(ufunc: str, left: Any, right: Any) -> Term:
         factor, term = step // NANOSECONDS[_unit(operand.type)], whole(operand).term
         if factor == 1:
             return term, scalar(0, np.int64)
-        return apply("floor_divide", term, scalar(factor, np.int64)), apply(
-            "remainder", term, scalar(factor, np.int64)
-        )
+        return apply("floor_divide", term, scalar(factor, np.int64)), apply("remainder", term, scalar(factor, np.int64))
 
     (a, a_rest), (b, b_rest) = split(left), split(right)
     return where(apply("equal", a, b), apply(ufunc, a_rest, b_rest), apply(ufunc, a, b))

@@ -41,9 +41,7 @@ def _infer(
 
 
 def _tiling(call: Call) -> Tiling:
-    return Tiling(
-        bytes_read(call.attrs["columns"], call.inputs), call.output.max_nbytes + call.attrs["vertices"] // 16
-    )
+    return Tiling(bytes_read(call.attrs["columns"], call.inputs), call.output.max_nbytes + call.attrs["vertices"] // 16)
 
 
 @operator(_infer, _tiling)
@@ -55,9 +53,7 @@ def map_vertices(
     totals: Reduction,
     vertices: int,
 ) -> Table:
-    scope = Scope.over(
-        target, list(columns), tables, lambda side: scalar(0, np.int64) if side == "total" else ELEMENT
-    )
+    scope = Scope.over(target, list(columns), tables, lambda side: scalar(0, np.int64) if side == "total" else ELEMENT)
     terms, summed = ([scope.term(expr) for expr in group] for group in (exprs.values(), totals.inputs))
     arrays, states = evaluate(target, vertices, terms, summed, totals.reducer())
     extras = {name: Block(states[output.state]) for name, output in totals.outputs.items()}
@@ -73,9 +69,7 @@ def assign(g: GraphState, **formulas: Any) -> GraphState:
     exprs = {name: g.resolve(as_expr(f)) for name, f in formulas.items() if not isinstance(f, Aggregate)}
     columns = columns_read([*exprs.values(), *totals.inputs])
     tables = [g.tables[key] for _, key in columns]
-    return g.with_table(
-        map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices)
-    )
+    return g.with_table(map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices))
 
 
 def _reader(name: str) -> Callable[[Table], Any]:
@@ -99,10 +93,6 @@ def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
     props = [g.properties[name] for name in names]
     keys = list(dict.fromkeys(prop.table for prop in props))
     picks = {prop.name: (keys.index(prop.table), prop.column) for prop in props}
-    row_bytes = (
-        sum(g.field_of(prop).max_nbytes(g.num_vertices) for prop in props) // max(g.num_vertices, 1) + 8
-    )
+    row_bytes = sum(g.field_of(prop).max_nbytes(g.num_vertices) for prop in props) // max(g.num_vertices, 1) + 8
     ranges = even_ranges(g.num_vertices, result_partitions(g.num_vertices, FRAME_COPIES * row_bytes))
-    return dask_frame(
-        label, [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges], picks, g.cudf
-    )
+    return dask_frame(label, [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges], picks, g.cudf)

@@ -136,9 +136,7 @@ class EdgeRequest:
         return [at for at in found if at not in ends]
 
 
-def _first_two(
-    schema: Schema, sources: list[int] | None, targets: list[int] | None
-) -> tuple[int, int] | None:
+def _first_two(schema: Schema, sources: list[int] | None, targets: list[int] | None) -> tuple[int, int] | None:
     """The ends of a file with no header or only two columns, unless a name says otherwise."""
     two = schema.named if schema.has_header else list(range(len(schema.names)))[:2]
     if len(two) != 2 or not {*(sources or ()), *(targets or ())} <= set(two):

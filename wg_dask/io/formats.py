@@ -53,9 +53,7 @@ def _snap(head: Head) -> Format:
 
 def _konect(head: Head, structure: str, weights: str) -> Format:
     if weights == "dynamic":
-        raise head.file.error(
-            "a dynamic KONECT file lists additions and removals, not the edges of a graph", 1
-        )
+        raise head.file.error("a dynamic KONECT file lists additions and removals, not the edges of a graph", 1)
     # "positive" is KONECT's word for parallel edges; a third column then says how many a row stands for.
     parallel = weights == "positive" or weights.startswith("multi")
     declared = bool(_KONECT_WEIGHTED.fullmatch(weights))
@@ -100,9 +98,7 @@ def _size_line(head: Head) -> tuple[int, int]:
         raise head.file.error(f"expected the size line (rows, columns, entries), not {text!r:.200}", number)
     rows, columns, entries = map(int, text.split())
     if max(rows, columns) > MAX_VERTICES or entries > _MAX_ENTRIES:
-        problem = (
-            f"the size {text!r} is past the limit of {MAX_VERTICES:,} vertices and {_MAX_ENTRIES:,} entries"
-        )
+        problem = f"the size {text!r} is past the limit of {MAX_VERTICES:,} vertices and {_MAX_ENTRIES:,} entries"
         raise head.file.error(problem, number, LimitError)
     if rows != columns:
         raise head.file.error(f"the matrix is {rows} x {columns}, but a graph's matrix is square", number)

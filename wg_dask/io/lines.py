@@ -85,26 +85,34 @@ class Span:
     def whole(self) -> bool:
         return self.first and self.stop is None
 
-    def read(self) -> bytes | bytearray:
+    def read(self, most_bytes: int) -> Iterator[bytes | bytearray]:
+        """The text, in runs of whole lines."""
         with self.file.open() as stream:
             if self.whole:
-                return self._read_in_order(stream)
+                yield from self._read_in_order(stream, most_bytes)
+                return
             start = self._line_start(stream)
             size = None if self.stop is None else self._next_line(stream, self.stop) - start
             stream.seek(start)
             data = stream.read() if size is None else stream.read(size)
         for offset in range(0, len(data), MAX_LINE):
             self._find_line_end(data, offset)
-        return data
+        yield data
 
-    def _read_in_order(self, stream: Any) -> bytearray:
+    def _read_in_order(self, stream: Any, most_bytes: int) -> Iterator[bytearray]:
         """An archive cannot seek and may be of any size, so an endless line has to be caught on the way."""
         stream.read(self.start)
         data = bytearray()
         for chunk in _chunks(stream, None):
             self._find_line_end(chunk)
-            data += chunk
-        return data
+            # The cut follows a line feed that no open quote precedes.
+            cut = chunk.rfind(b"\n") + 1 if len(data) >= most_bytes else 0
+            data += chunk[:cut]
+            if cut and not data.count(b'"') % 2:
+                yield data
+                data = bytearray()
+            data += chunk[cut:]
+        yield data
 
     def error(self, problem: str, line: int) -> WgError:
         """An error at the span's ``line``, counted from 0. Earlier lines are counted only now."""
@@ -112,9 +120,7 @@ class Span:
             start = self._line_start(stream)
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
         with self.file.open() as stream:
-            before = sum(
-                newlines.decode(chunk.decode("latin-1")).count("\n") for chunk in _chunks(stream, start)
-            )
+            before = sum(newlines.decode(chunk.decode("latin-1")).count("\n") for chunk in _chunks(stream, start))
         return self.file.error(problem, before + len(newlines.decode("", final=True)) + line + 1)
 
     def _line_start(self, stream: Any) -> int:

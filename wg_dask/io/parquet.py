@@ -1,5 +1,6 @@
 """Read Parquet files in groups of row groups."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,12 +18,15 @@ class ParquetPiece:
     file: File
     row_groups: tuple[int, ...]
     columns: tuple[tuple[str, str], ...]  # the name in the file, and the name in the result
+    most_rows: int
 
-    def __call__(self, as_text: frozenset[str] = frozenset()) -> pa.Table:
+    def __call__(self, as_text: frozenset[str] = frozenset()) -> Iterator[pa.Table]:
         with self.file.open() as stream:
-            names = [stored for stored, _ in self.columns]
-            table = pq.ParquetFile(stream).read_row_groups(self.row_groups, names)
-        return pa.table({name: table[stored] for stored, name in self.columns})
+            names, file = [stored for stored, _ in self.columns], pq.ParquetFile(stream, buffer_size=1 << 20)
+            empty = not any(file.metadata.row_group(group).num_rows for group in self.row_groups)
+            batches = file.iter_batches(self.most_rows, self.row_groups, names)
+            for batch in [file.schema_arrow.empty_table()] if empty else batches:
+                yield pa.table({name: batch[stored] for stored, name in self.columns})
 
 
 def is_parquet(file: File) -> bool:
@@ -34,9 +38,7 @@ def is_parquet(file: File) -> bool:
         return stream.read(len(_MAGIC)) == _MAGIC
 
 
-def scan_parquet(
-    file: File, request: Request, piece_rows: int
-) -> tuple[tuple[Column, ...], tuple[ParquetPiece, ...]]:
+def scan_parquet(file: File, request: Request, piece_rows: int) -> tuple[tuple[Column, ...], tuple[ParquetPiece, ...]]:
     with file.open() as stream:
         footer = pq.ParquetFile(stream)
         names, metadata = footer.schema_arrow.names, footer.metadata
@@ -47,7 +49,8 @@ def scan_parquet(
         if names.count(stored) > 1:
             raise schema.error(f"several columns are named {stored!r}")
     sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-    return columns, tuple(ParquetPiece(file, tuple(groups), renames) for groups in _pack(sizes, piece_rows))
+    runs = _pack(sizes, piece_rows)
+    return columns, tuple(ParquetPiece(file, tuple(groups), renames, piece_rows) for groups in runs)
 
 
 def _pack(sizes: list[int], piece_rows: int) -> list[list[int]]:

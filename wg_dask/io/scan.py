@@ -1,6 +1,6 @@
 """Plan the reading of edge files from their heads and metadata alone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -20,11 +20,12 @@ PIECE_ROWS = 4_000_000
 class Piece(Protocol):
     """A small, picklable task that reads the same part of a file each time it is called.
 
-    A piece of text types each column on its own. A column named in ``as_text`` comes back as the strings
-    in the file. An attribute with no value in the piece has Arrow's null type.
+    It yields one table, or several if the file could not be cut small enough beforehand. A table of text
+    types each column on its own. A column named in ``as_text`` comes back as the strings in the file.
+    An attribute with no value in the table has Arrow's null type.
     """
 
-    def __call__(self, as_text: frozenset[str] = frozenset()) -> pa.Table: ...
+    def __call__(self, as_text: frozenset[str] = frozenset()) -> Iterator[pa.Table]: ...
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,7 @@ def scan_edges(
 ) -> EdgeFiles:
     """Find the edge files at ``path`` and cut them into pieces of about ``piece_rows`` rows."""
     keys = tuple(attrs) if isinstance(attrs, Iterable) and not isinstance(attrs, str) else (attrs,)
-    scans = _scan_all(
-        find_files(path, storage_options), EdgeRequest(source, target, weight, keys), piece_rows
-    )
+    scans = _scan_all(find_files(path, storage_options), EdgeRequest(source, target, weight, keys), piece_rows)
     first, format = scans[0], scans[0].format
     for scan in scans:
         if len(scans) > 1 and (scan.format.vertices is not None or scan.format.bipartite):

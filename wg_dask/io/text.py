@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +16,7 @@ from wg_dask.io.files import File
 from wg_dask.io.formats import Format, find_format
 from wg_dask.io.layout import Layout, find_layout, fixed_layout
 from wg_dask.io.lines import Head, Span, read_head
-from wg_dask.io.rows import BadRow, Dialect
+from wg_dask.io.rows import BadRow, Dialect, Text
 
 _MAX_PIECE_BYTES = 2**28
 
@@ -27,20 +29,26 @@ class TextPiece:
     columns: tuple[Column, ...]
     header: tuple[str, ...] | None
     decimal_commas: frozenset[str]  # settled for the whole file, so that all its pieces agree
+    most_bytes: int
 
-    def __call__(self, as_text: frozenset[str] = frozenset()) -> pa.Table:
-        text = self.span.read()
+    def __call__(self, as_text: frozenset[str] = frozenset()) -> Iterator[pa.Table]:
+        rows = 0
+        for run, text in enumerate(self.span.read(self.most_bytes)):
+            table = self._parse(text, run, as_text)
+            rows += len(table)
+            yield table
+        if self.span.whole:
+            check_entries(self.span.file, self.format.entries, rows)
+
+    def _parse(self, text: Text, run: int, as_text: frozenset[str]) -> pa.Table:
         ids = [column for column in self.columns if column.role == "id"]
         try:
             strings = self.dialect.parse(text, [c.position for c in self.columns], [c.position for c in ids])
-            table = pa.table(
-                {c.name: self._convert(c, strings[c.position], c.name in as_text) for c in self.columns}
-            )
+            table = pa.table({c.name: self._convert(c, strings[c.position], c.name in as_text) for c in self.columns})
             self._refuse_repeated_header(table, ids)
         except BadRow as bad:
-            raise self.span.error(bad.problem, self.dialect.line_of(text, bad.row)) from None
-        if self.span.whole:
-            check_entries(self.span.file, self.format.entries, len(table))
+            earlier = sum(len(before.splitlines()) for before in islice(self.span.read(self.most_bytes), run))
+            raise self.span.error(bad.problem, earlier + self.dialect.line_of(text, bad.row)) from None
         return table
 
     def _convert(self, column: Column, strings: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
@@ -86,8 +94,11 @@ def scan_text(
     samples = {column: [row[column.position] for row in layout.sample] for column in columns}
     _refuse_respelled_ids(file, samples)
     commas = frozenset(column.name for column in columns if values.shows_decimal_comma(samples[column]))
-    spans = _spans(head, layout, piece_rows)
-    pieces = tuple(TextPiece(span, layout.dialect, format, columns, layout.header, commas) for span in spans)
+    most_bytes = math.ceil(min(piece_rows * layout.row_bytes, _MAX_PIECE_BYTES))
+    pieces = tuple(
+        TextPiece(span, layout.dialect, format, columns, layout.header, commas, most_bytes)
+        for span in _spans(head, layout, most_bytes)
+    )
     return columns, pieces, format
 
 
@@ -102,10 +113,10 @@ def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
         )
 
 
-def _spans(head: Head, layout: Layout, piece_rows: int) -> list[Span]:
+def _spans(head: Head, layout: Layout, most_bytes: int) -> list[Span]:
     file = head.file
     size = 0 if file.compression else (file.size or 0) - layout.start
-    count = max(1, math.ceil(size / min(piece_rows * layout.row_bytes, _MAX_PIECE_BYTES)))
+    count = max(1, math.ceil(size / most_bytes))
     if count > 1 and head.has_multiline_value:
         count = 1
     starts = [layout.start + size * index // count for index in range(count)]

@@ -14,7 +14,7 @@ from wg_dask.ops.types import accepted, describe, is_number, is_text, is_time, s
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.errors import DataError, DTypeError
 from wg_kernels.language import Array
-from wg_kernels.targets import Target, get_target
+from wg_kernels.targets import Target, target_of
 
 
 def is_device_array(values: Any) -> bool:
@@ -51,7 +51,7 @@ def _as_arrow(values: Any, name: str) -> pa.ChunkedArray:
 
 
 def _from_numbers(array: Array, kind: pa.DataType, valid: Array | None = None) -> Column:
-    target = get_target("gpu" if is_device_array(array) else "cpu")
+    target = target_of(array)
     with target.active():
         array = target.asarray(array.astype(storage_dtype(kind), copy=False))
         if array.dtype.kind == "f" and (missing := target.xp.isnan(array)).any():
@@ -117,8 +117,6 @@ def convert(target: Target, column: Column, kind: pa.DataType, name: str) -> Col
         return column
     try:
         array = to_arrow(target, column)
-        return to_column(
-            array.cast(kind) if array.null_count < len(array) else pa.nulls(len(array), kind), name
-        )
+        return to_column(array.cast(kind) if array.null_count < len(array) else pa.nulls(len(array), kind), name)
     except pa.ArrowException as error:
         raise DataError(f"column {name!r} does not fit in {describe(kind)}: {error}") from None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
+from wg_dask.ops.operator import Call, Tiling, operator, scratch, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Labels, Table
 from wg_dask.ops.types import TEXT, is_text, storage_dtype
@@ -29,14 +29,16 @@ FAN_IN = 32
 MERGE_BYTES_PER_BYTE = 6
 
 
+def dictionary_spec(rows: Range, field: Field) -> TableSpec:
+    directory = TensorSpec.vector(4 * (lookup.BUCKETS_PER_ID * rows.hi + 2))
+    searchable = storage_dtype(field.type).kind in "iu" and not is_text(field.type)
+    return TableSpec(rows, {VALUE: replace(field, nullable=False)}, {"directory": directory} if searchable else {})
+
+
 def _infer_distinct(*tables: TableSpec, names: Sequence[str], index: bool) -> TableSpec:
     field = Field.union(table.fields[name] for table in tables for name in names)
-    rows = field.distinct(len(names) * sum(table.rows.hi for table in tables))
-    directory = TensorSpec.vector(4 * (lookup.BUCKETS_PER_ID * rows + 2))
-    indexed = index and storage_dtype(field.type).kind in "iu" and not is_text(field.type)
-    return TableSpec(
-        Range(0, rows), {VALUE: replace(field, nullable=False)}, {"directory": directory} if indexed else {}
-    )
+    spec = dictionary_spec(Range(0, field.distinct(len(names) * sum(table.rows.hi for table in tables))), field)
+    return spec if index else spec.select([VALUE])
 
 
 def _distinct_tiling(call: Call) -> Tiling:
@@ -71,9 +73,12 @@ def indexed(target: Target, column: Column) -> Table:
     """The dictionary of a column whose values are distinct and rising."""
     values = column.values.get(target)
     searchable = len(values) and values.dtype.kind in "iu" and not column.labels
-    return Table(
-        {VALUE: column}, {"directory": Block(lookup.make_directory(target, values))} if searchable else {}
-    )
+    return Table({VALUE: column}, {"directory": Block(lookup.make_directory(target, values))} if searchable else {})
+
+
+@operator(lambda table: dictionary_spec(table.rows, *table.fields.values()), scratch())
+def index_values(target: Target, table: Table) -> Table:
+    return indexed(target, *table.columns.values())
 
 
 def _check_count(count: int) -> None:

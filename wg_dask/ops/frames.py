@@ -1,7 +1,7 @@
 """Table nodes as ordinary Dask frames."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dask
@@ -22,9 +22,7 @@ Picks = Mapping[str, tuple[int, str]]
 """For each column of a frame: which input table has it, and under what name."""
 
 
-def _infer(
-    *tables: TableSpec, picks: Picks, fields: Mapping[str, Field], rows: Range | None, cudf: bool
-) -> TableSpec:
+def _infer(*tables: TableSpec, picks: Picks, fields: Mapping[str, Field], rows: Range | None, cudf: bool) -> TableSpec:
     return TableSpec(tables[0].rows if rows is None else Range.of(rows.hi - rows.lo), fields)
 
 
@@ -42,9 +40,7 @@ def to_frame(
     start, stop = (0, len(tables[0])) if rows is None else (rows.lo, rows.hi)
     columns = {name: tables[i][source] for name, (i, source) in picks.items()}
     if cudf:
-        return cudf_boundary.make_frame(
-            {name: _for_cudf(target, c, start, stop) for name, c in columns.items()}
-        )
+        return cudf_boundary.make_frame({name: _for_cudf(target, c, start, stop) for name, c in columns.items()})
     data = {name: to_pandas(target, column, fields[name], start, stop) for name, column in columns.items()}
     return pd.DataFrame(data, index=pd.RangeIndex(start, stop), copy=False)
 
@@ -55,17 +51,26 @@ def _for_cudf(target: Target, column: Column, start: int, stop: int) -> Any:
     return to_arrow(target, column, start, stop)
 
 
-class Tasks(dict[Any, Any]):
+class Tasks(Mapping[Any, Any]):
     """A frame's tasks. They carry their own token, or Dask would hash all the data that they hold."""
 
-    token: Any
-    roots: Sequence[Node] = ()
+    def __init__(self, tasks: dict[Any, Any], token: Any, roots: Sequence[Node] = ()) -> None:
+        self._tasks, self._token, self.roots = tasks, token, roots
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._tasks[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
 
     def __dask_tokenize__(self) -> Any:
-        return self.token
+        return self._token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tasks, (), {"token": self.token}, None, iter(self.items())
+        return Tasks, (self._tasks, self._token)
 
 
 @functools.lru_cache(maxsize=256)
@@ -89,8 +94,7 @@ def dask_frame(
         for (tables, rows), part in zip(parts, fields, strict=True)
     ]
     start_kept(nodes)
-    tasks = Tasks(lower(nodes))
-    tasks.token, tasks.roots = nodes[0].key, nodes
+    tasks = Tasks(lower(nodes), nodes[0].key, nodes)
     meta = _meta(tuple((n, Field(f.type, n in nullable)) for n, f in fields[0].items()), cudf)
     return dd.from_graph(tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name)
 

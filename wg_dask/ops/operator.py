@@ -105,12 +105,8 @@ class Operator:
         tiling = self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, bool(where.device_memory)))
         if where.device_memory and (tiling.host_only or tiling.bound + FIXED_WORKSPACE > where.device_memory):
             # Only vertex data can be too large for the device. Its step runs on the CPU, beside that data.
-            tiling = replace(
-                self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, False)), host_only=True
-            )
-        return Planned(
-            self, attrs, output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where
-        )
+            tiling = replace(self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, False)), host_only=True)
+        return Planned(self, attrs, output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _import_operator, (self.run.__module__, self.name)
@@ -159,9 +155,7 @@ class Planned:
 
     def __call__(self, *inputs: Any) -> Any:
         task = self
-        if self.tier == HOST and (
-            self.settings.device_memory or self.tiling.bound > self.settings.host_memory
-        ):
+        if self.tier == HOST and (self.settings.device_memory or self.tiling.bound > self.settings.host_memory):
             # The plan was made from bounds. The inputs' real sizes may allow better.
             specs = [value.spec if isinstance(value, Table) else None for value in inputs]
             task = self.operator.plan(specs, self.attrs, self.settings)

@@ -2,27 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Table, stack
+from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
-from wg_dask.runtime.store import HOST
-from wg_kernels.targets import Target, get_target
+from wg_dask.runtime.schedule import fetch, start
+from wg_kernels.targets import Target, target_of
 from wg_kernels.targets.base import to_numpy
 
 KEY = "(key)"
 """The column by which the tables are sorted."""
 
-SAMPLES_PER_SLICE = 16
-"""Regular samples of sorted runs put an output within a 16th of its fair share, unless one key is larger."""
+SAMPLES_PER_SLICE = 32
+"""Regular samples of sorted runs keep each output within about a 16th of its fair share."""
+
+Ties = Literal["split", "one per run", "together"]
+"""Whether rows with one key may go to different outputs and, if they may not, how many there can be."""
 
 
-def _infer_sample(run: TableSpec, stride: int) -> TableSpec:
-    return run.select([KEY]).at_most(-(-run.rows.hi // stride))
+def _sample_spec(rows: Range, key: Field) -> TableSpec:
+    return TableSpec(rows, {KEY: key, "run": Field.of(np.int64), "row": Field.of(np.int64)})
+
+
+def _infer_sample(run: TableSpec, number: int, stride: int) -> TableSpec:
+    return _sample_spec(Range(0, -(-run.rows.hi // stride)), run.fields[KEY])
 
 
 def _on_host(call: Call) -> Tiling:
@@ -30,34 +38,42 @@ def _on_host(call: Call) -> Tiling:
 
 
 @operator(_infer_sample, _on_host)
-def sample_keys(target: Target, run: Table, stride: int) -> Table:
-    return Table.of(**{KEY: to_numpy(run[KEY].values.peek(HOST)[stride // 2 :: stride].copy())})
+def sample_keys(target: Target, run: Table, number: int, stride: int) -> Table:
+    """Every so many keys of the run called ``number``, and where each was found."""
+    rows = np.arange(stride // 2, len(run), stride)
+    keys = to_numpy(run[KEY].values.peek()[stride // 2 :: stride].copy())
+    return Table.of(**{KEY: keys}, run=np.full(len(rows), number), row=rows)
 
 
 def _infer_splitters(*samples: TableSpec, count: int) -> TableSpec:
-    return TableSpec(Range.of(count - 1), samples[0].fields)
+    return _sample_spec(Range(0, count - 1), samples[0].fields[KEY])
 
 
-@operator(_infer_splitters, lambda call: Tiling(call.input_bytes, 2 * call.input_bytes, host_only=True))
+@operator(_infer_splitters, lambda call: Tiling(0, 3 * call.input_bytes, host_only=True))
 def choose_splitters(target: Target, *samples: Table, count: int) -> Table:
-    keys = np.sort(np.concatenate([sample.array(target, KEY) for sample in samples]))
-    chosen = keys[np.arange(1, count) * len(keys) // count] if len(keys) else np.zeros(count - 1, keys.dtype)
-    return Table.of(**{KEY: chosen})
+    """The samples at which the outputs after the first begin; none, if there are none."""
+    pooled = stack(target, samples)
+    order = np.argsort(pooled.array(target, KEY), kind="stable")
+    return pooled.take(target, order[np.arange(1, count) * len(order) // count] if len(order) else order)
 
 
-def _infer_marks(run: TableSpec, splitters: TableSpec) -> TableSpec:
-    return TableSpec(Range.of(splitters.rows.hi + 2), {"row": Field.of(np.int64)})
+def _infer_marks(run: TableSpec, splitters: TableSpec, count: int, number: int | None) -> TableSpec:
+    return TableSpec(Range.of(count + 1), {"row": Field.of(np.int64)})
 
 
 @operator(_infer_marks, _on_host)
-def mark_slices(target: Target, run: Table, splitters: Table) -> Table:
-    """Where each output's slice of the run starts. The search reads only a few pages of a spilled run."""
-    keys, wanted = run[KEY].values.peek(HOST), splitters.array(target, KEY)
-    if not isinstance(keys, np.ndarray):
-        wanted = get_target("gpu").asarray(wanted)
-    return Table.of(
-        row=np.concatenate([[0], to_numpy(keys.searchsorted(wanted)), [len(run)]]).astype(np.int64)
+def mark_slices(target: Target, run: Table, splitters: Table, count: int, number: int | None) -> Table:
+    """Where each output's slice of the run starts. Given the run's ``number``, ties are ordered by run and row."""
+    # The search reads only a few pages of a spilled run.
+    keys, (wanted, runs, rows) = run[KEY].values.peek(), (splitters.array(target, n) for n in splitters.columns)
+    wanted = target_of(keys).asarray(wanted)
+    before, after = (to_numpy(keys.searchsorted(wanted, side=side)) for side in ("left", "right"))
+    marks = np.full(count + 1, len(run))
+    marks[0] = 0
+    marks[1 : len(before) + 1] = (
+        before if number is None else np.select([number < runs, number == runs], [after, rows], before)
     )
+    return Table.of(row=marks)
 
 
 def _infer_slices(*inputs: TableSpec, part: int, most: int) -> TableSpec:
@@ -70,9 +86,7 @@ def at_most(spec: TableSpec, rows: int) -> TableSpec:
 
     def share(f: Field) -> Field:
         labels = min(f.labels, rows)
-        return Field(
-            f.type, f.nullable, labels, f.label_bytes and 8 + 2 * f.label_bytes * labels // max(f.labels, 1)
-        )
+        return Field(f.type, f.nullable, labels, f.label_bytes and 8 + 2 * f.label_bytes * labels // max(f.labels, 1))
 
     return TableSpec(Range(0, rows), {name: share(f) for name, f in spec.fields.items()})
 
@@ -86,7 +100,7 @@ def _stacking(call: Call) -> Tiling:
 def cut_slices(target: Target, *inputs: Table, part: int, most: int) -> Table:
     """One output's slices of the runs, which are the first half of the inputs; their marks are the rest."""
     runs, marks = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-    slices: list[Any] = [tuple(mark["row"].values.peek(HOST)[part : part + 2].tolist()) for mark in marks]
+    slices: list[Any] = [tuple(mark["row"].values.peek()[part : part + 2].tolist()) for mark in marks]
     return stack(target, runs, slices)
 
 
@@ -99,31 +113,38 @@ def stack_tables(target: Target, *tables: Table, most: int) -> Table:
     return stack(target, tables)
 
 
-def shuffle(
-    runs: Sequence[Node], count: int, homes: Sequence[str] = (), total: int | None = None
-) -> list[Node]:
-    """``count`` tables with rising ranges of ``KEY``. All rows of a key meet in one; each is left unsorted.
+def _marks_of(table: Table) -> Any:
+    return table["row"].values.peek().copy()
+
+
+def shuffle(runs: Sequence[Node], count: int, ties: Ties, total: int | None = None) -> list[Node]:
+    """``count`` tables with rising ranges of ``KEY``, dealt out over the workers. Each is left unsorted.
 
     The runs need be sorted only if ``count`` exceeds 1. ``total`` bounds their rows, if better than their
-    specs do. Each worker cuts its own runs, so only the slices cross the network.
+    specs do. It is lazy unless ``ties`` is ``"together"``, for which only the runs themselves can bound an
+    output. Each worker cuts its own runs, so only the slices cross the network.
     """
     total = sum(run.spec.rows.hi for run in runs) if total is None else total
-    if count == 1:
-        gathered = [list(runs)]
-        most = total
-    else:
+    gathered, sizes = [list(runs)], [total]
+    if count > 1:
         stride = max(1, total // (count * len(runs) * SAMPLES_PER_SLICE))
-        most = total // count + (2 * stride + 1) * len(runs)
-        splitters = choose_splitters(*(sample_keys(run, stride=stride) for run in runs), count=count)
-        by_home: dict[str | None, list[Node]] = defaultdict(list)
-        for run in runs:
-            by_home[run.home].append(run)
-        held = [(*group, *(mark_slices(run, splitters) for run in group)) for group in by_home.values()]
-        gathered = [[cut_slices(*inputs, part=part, most=most) for inputs in held] for part in range(count)]
-    outputs = []
-    for part, tables in enumerate(gathered):
-        home = homes[part % len(homes)] if homes else tables[0].home
-        alone = len(tables) == 1 and tables[0].home == home
-        outputs.append(tables[0] if alone else stack_tables(*tables, most=most))
+        samples = [sample_keys(run, number=i, stride=stride) for i, run in enumerate(runs)]
+        splitters = choose_splitters(*samples, count=count)
+        marks = [
+            mark_slices(r, splitters, count=count, number=i if ties == "split" else None) for i, r in enumerate(runs)
+        ]
+        sizes = [total // count + (2 * stride + 1) * len(runs)] * count
+        if ties == "together":
+            start([*runs, *marks], "sorting")
+            sizes = np.diff(sum(fetch(marks, _marks_of, "sorting"))).tolist()
+        by_home: dict[str | None, list[int]] = defaultdict(list)
+        for i, run in enumerate(runs):
+            by_home[run.home].append(i)
+        held = [[nodes[i] for nodes in (runs, marks) for i in group] for group in by_home.values()]
+        gathered = [[cut_slices(*inputs, part=i, most=most) for inputs in held] for i, most in enumerate(sizes)]
+    homes, outputs = settings().workers, []
+    for part, (tables, most) in enumerate(zip(gathered, sizes, strict=True)):
+        home = homes[part % len(homes)] if homes else None
+        outputs.append(tables[0] if len(tables) == 1 and tables[0].home == home else stack_tables(*tables, most=most))
         outputs[-1].home = home
     return outputs

@@ -41,11 +41,7 @@ class Labels:
     def of_sorted(cls, strings: pa.Array) -> "Labels":
         _, offsets, data = strings.buffers()
         count = len(strings)
-        offsets = (
-            np.frombuffer(offsets, np.int64, count + 1, 8 * strings.offset)
-            if count
-            else np.zeros(1, np.int64)
-        )
+        offsets = np.frombuffer(offsets, np.int64, count + 1, 8 * strings.offset) if count else np.zeros(1, np.int64)
         return cls(Block(Strings(offsets, np.frombuffer(data or b"", np.uint8, offsets[-1]))), count)
 
     def strings(self) -> Strings:
@@ -184,9 +180,7 @@ def stack(target: Target, tables: Sequence[Table], slices: Slices | None = None)
         if len(tables) == 1:
             return Table(tables[0].columns)
         slices = [(0, len(table)) for table in tables]
-    return Table(
-        {name: stack_columns(target, [t[name] for t in tables], slices) for name in tables[0].columns}
-    )
+    return Table({name: stack_columns(target, [t[name] for t in tables], slices) for name in tables[0].columns})
 
 
 @sizeof.register(Table)

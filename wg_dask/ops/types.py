@@ -63,11 +63,7 @@ def common_type(kinds: Iterable[pa.DataType], name: str) -> pa.DataType:
     if all(map(is_number, known)):
         dtype = np.result_type(*map(storage_dtype, known))
         # Only uint64 beside a signed type sends integers to floats; the cast checks that the values fit.
-        return (
-            pa.uint64()
-            if dtype.kind == "f" and all(map(pa.types.is_integer, known))
-            else pa.from_numpy_dtype(dtype)
-        )
+        return pa.uint64() if dtype.kind == "f" and all(map(pa.types.is_integer, known)) else pa.from_numpy_dtype(dtype)
     if all(map(pa.types.is_timestamp, known)) and len({kind.tz for kind in known}) == 1:
         return min(known, key=lambda kind: NANOSECONDS[kind.unit])
     raise DTypeError(f"{name} must be of one type, not {' and '.join(map(describe, known))}")

@@ -57,8 +57,5 @@ def counted() -> Iterator[None]:
         yield
     pool = cupy.get_default_memory_pool()
     # The pool keeps freed memory for reuse, which other users of the GPU would see as ours.
-    if (
-        pool.free_bytes() > store.tiers[DEVICE].budget // 2
-        and pool.total_bytes() > store.tiers[DEVICE].budget
-    ):
+    if pool.free_bytes() > store.tiers[DEVICE].budget // 2 and pool.total_bytes() > store.tiers[DEVICE].budget:
         pool.free_all_blocks()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.runtime.spill import SpillFile
+from wg_dask.runtime.spill import Spilled
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
 from wg_kernels.arrays import map_arrays
 from wg_kernels.language import Array
@@ -42,8 +42,6 @@ class Block:
     def __del__(self) -> None:
         if HOST in self._copies:
             store.count(HOST, -self.nbytes)
-        if isinstance(self._file, SpillFile):
-            store.count(DISK, -self.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (map_arrays(to_numpy, self.peek(HOST)),)
@@ -77,7 +75,7 @@ class Block:
         """A block of part of the array: a window on the same file if it is a saved one, else a copy."""
         if (start, stop) == (0, len(self)):
             return self
-        if self._file is None or isinstance(self._file, SpillFile):
+        if self._file is None or isinstance(self._file, Spilled):
             return Block(self.part(target, start, stop).copy())
         file = self._file
         return Block(file()[start:stop], lambda: file()[start:stop])
@@ -101,8 +99,7 @@ class Block:
             self._add(HOST, map_arrays(to_numpy, self._copies[DEVICE]))
             store.moved["device_to_host"] += self.nbytes
         elif tier == HOST and self._file is None:
-            self._file = SpillFile(self._copies[HOST], store.directory)
-            store.count(DISK, self.nbytes)
+            self._file = Spilled(self._copies[HOST])
             store.moved["host_to_disk"] += self.nbytes
         del self._copies[tier]
         store.tiers[tier].blocks.discard(self)
@@ -124,9 +121,7 @@ class Block:
             with store.lock:
                 store.moved["disk_to_host"] += array.nbytes * from_disk
                 if not isinstance(array, target.array_type):
-                    store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += (
-                        array.nbytes
-                    )
+                    store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += array.nbytes
             return target.asarray(array)
 
         return map_arrays(move, value)

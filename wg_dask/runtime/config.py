@@ -89,9 +89,7 @@ def _budget(name: str) -> int | None:
     except (ValueError, TypeError, AttributeError):
         nbytes = 0
     if nbytes < SMALLEST_BUDGET:
-        raise ArgumentError(
-            f"wg-dask.{name} must be a size of at least 256 KiB, such as '8GB', not {value!r}"
-        )
+        raise ArgumentError(f"wg-dask.{name} must be a size of at least 256 KiB, such as '8GB', not {value!r}")
     return nbytes
 
 

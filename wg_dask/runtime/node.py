@@ -106,9 +106,7 @@ def lower(roots: Sequence[Node]) -> dict[Any, Any]:
             graph.update(node.foreign)
         elif not node.pending:
             # A Future is a reference to its own key.
-            graph[node.key] = (
-                node.value if isinstance(node.value, TaskRef) else DataNode(node.key, node.value)
-            )
+            graph[node.key] = node.value if isinstance(node.value, TaskRef) else DataNode(node.key, node.value)
         return TaskRef(node.key)
 
     for step in steps(roots):

@@ -1,6 +1,7 @@
 """Run nodes now, on the cluster if there is one and on Dask's local scheduler if not."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dask.threaded
@@ -76,7 +77,7 @@ def _compute_here(nodes: Sequence[Node], label: str | None) -> Sequence[Any]:
 def _is_chain(plan: Sequence[Step]) -> bool:
     """Whether the plan is all our own, and has nothing that could run side by side."""
     ours = bool(plan) and all(node.foreign is None for step in plan for node in step.inputs)
-    return ours and all(a.node in b.inputs for a, b in zip(plan, plan[1:], strict=False))
+    return ours and all(a.node in b.inputs for a, b in pairwise(plan))
 
 
 def _submit(client: Any, nodes: Sequence[Node]) -> None:
@@ -84,9 +85,7 @@ def _submit(client: Any, nodes: Sequence[Node]) -> None:
     foreign = [node for node in family if node.foreign is not None]
     futures: dict[Node, Any] = {}
     if foreign:
-        futures.update(
-            zip(foreign, client.get(lower(foreign), [n.key for n in foreign], sync=False), strict=True)
-        )
+        futures.update(zip(foreign, client.get(lower(foreign), [n.key for n in foreign], sync=False), strict=True))
     for step in steps(nodes):
         inputs = [futures.get(node, node.value) for node in step.inputs]
         # Loosely pinned: a strict pin would wait for ever if its worker died.

@@ -71,9 +71,13 @@ class Kernel:
         )
         with _compiling:
             if key not in self._launches:
-                text = module_text(self.function, self.filling, target.dialect)
-                self._launches[key] = target.compile(name, text, parameters)
+                self._launches[key] = self.build(target, parameters)
         return self._launches[key]
+
+    def build(self, target: Target, parameters: tuple[Parameter, ...]) -> Launch:
+        """Compile one signature, or load it from the disk cache."""
+        text = module_text(self.function, self.filling, target.dialect)
+        return target.compile(self.function.__name__, text, parameters)
 
 
 def _parameter(label: str, annotation: Any, given: Any, target: Target) -> Parameter:

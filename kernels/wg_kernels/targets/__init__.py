@@ -2,6 +2,9 @@
 
 import functools
 
+import numpy as np
+
+from wg_kernels.language import Array
 from wg_kernels.targets.base import Target
 from wg_kernels.targets.cpu import Cpu
 
@@ -16,6 +19,11 @@ def get_target(name: str, threads: int = 1) -> Target:
     return Gpu()
 
 
+def target_of(array: Array) -> Target:
+    """The target that holds a NumPy or CuPy array."""
+    return get_target("cpu" if isinstance(array, np.ndarray) else "gpu")
+
+
 @functools.cache
 def has_gpu() -> bool:
     """Whether CuPy is installed and sees a GPU. It creates no CUDA context."""
@@ -27,4 +35,4 @@ def has_gpu() -> bool:
         return False
 
 
-__all__ = ["Target", "get_target", "has_gpu"]
+__all__ = ["Target", "get_target", "has_gpu", "target_of"]

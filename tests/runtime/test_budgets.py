@@ -1,0 +1,257 @@
+"""Any graph under any budget: the same answers, inside the budget."""
+
+import errno
+import gc
+import tracemalloc
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+
+import wg_dask as wg
+from tests.support import assert_frames_match, computed, skewed_edges
+from wg_dask.ops.operator import Planned
+from wg_dask.runtime import machine, spill
+from wg_dask.runtime.block import Block
+from wg_dask.runtime.errors import BudgetError, DiskError
+from wg_dask.runtime.store import Store, store
+
+MB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_over():
+    gc.collect()
+
+
+@pytest.fixture
+def tier(device):
+    return "device" if device == "gpu" else "host"
+
+
+def people(count):
+    return pd.DataFrame({"vertex": np.arange(count), "team": np.arange(count) % 50, "x": np.arange(count) % 7 / 7})
+
+
+def queries(g):
+    value, live = wg.edge("weight") * wg.dst("x"), g.filter(wg.edge("weight") > 0.2)
+    yield g.groupby(wg.src("team")).agg(total=value.sum(), n=wg.count())
+    yield live.groupby(wg.dst("team")).agg(most=(value + wg.src("x")).max())
+    yield live.groupby(wg.src("team"), wg.dst()).agg(total=value.sum())
+    yield wg.transform_reduce_e_by_dst_key(
+        g, "vertex", lambda s, d, a, b, w: (w, s), edge_value="weight", reduce_op=min
+    )
+    yield g.degrees()
+    yield wg.pagerank(live, tol=0, max_iter=3, dtype="float64")
+
+
+def answers(g):
+    return [computed(query) for query in queries(g)]
+
+
+def assert_same(found, expected):
+    for a, b in zip(found, expected, strict=True):
+        assert_frames_match(a, b)
+
+
+def test_edges_eight_times_the_budget_give_the_same_answers(budget, tier):
+    edges = skewed_edges(5000, 4 * MB)
+
+    def run():
+        return answers(wg.Graph.from_edges(edges, weight="weight", vertices=people(5000)))
+
+    expected = run()
+    gc.collect()
+    with budget(4 * MB):
+        wg.memory_stats(reset=True)
+        assert_same(run(), expected)
+    stats = wg.memory_stats()
+    assert stats["moved"]["host_to_device" if tier == "device" else "disk_to_host"] > 6 * 28 * MB
+    # On the CPU the staging buffers of an earlier GPU test may be held too.
+    assert stats[tier]["peak"] <= 4 * MB or (tier == "host" and stats["device"]["peak"])
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_strings_mirroring_and_duplicates_work_in_pieces(budget, directed):
+    edges = skewed_edges(500, 150_000).astype({"src": str, "dst": str}).assign(kind=["a", "b", None] * 50_000)
+
+    def run():
+        g = wg.Graph.from_edges(edges, weight="weight", directed=directed, duplicates="sum")
+        kept = wg.Graph.from_edges(edges, attrs=["kind"], directed=directed, duplicates="keep")
+        return g.npartitions, [computed(frame) for frame in (g.edges, kept.edges, kept.subgraph(["1", "2", "3"]).edges)]
+
+    (few, expected) = run()
+    with budget(2 * MB):
+        many, found = run()
+    assert (few, many > 10) == (1, True)
+    assert_same(found, expected)
+
+
+def test_a_graph_is_cut_again_when_the_budget_shrinks(budget):
+    g = wg.Graph.from_edges(skewed_edges(2000, 500_000), weight="weight", vertices=people(2000))
+    expected = answers(g)
+    with budget(2 * MB):
+        assert max(step.bound for step in wg.explain(next(queries(g))).steps) <= 2 * MB
+        assert_same(answers(g), expected)
+
+
+def test_a_hub_and_its_one_key_may_exceed_the_budget(budget):
+    count = 2 * MB
+    with budget(2 * MB):
+        g = wg.Graph.from_edges({"src": np.zeros(count, np.int32), "dst": np.arange(count, dtype=np.int32) % 100})
+        assert computed(g.groupby(wg.src()).agg(total=wg.dst().sum())).to_numpy().tolist() == [
+            [0, (np.arange(count) % 100).sum()]
+        ]
+
+
+def test_vertex_vectors_and_keys_may_exceed_the_device(device):
+    if device == "cpu":
+        pytest.skip("the host must hold a few vertex vectors")
+    edges, frame = skewed_edges(400_000, 300_000), people(400_000).assign(team=lambda f: f["vertex"] // 2)
+    expected = answers(wg.Graph.from_edges(edges, weight="weight", vertices=frame))
+    gc.collect()
+    with dask.config.set({"wg-dask.device-memory": MB}):
+        g = wg.Graph.from_edges(edges, weight="weight", vertices=frame)
+        wg.memory_stats(reset=True)
+        assert_same(answers(g), expected)
+    assert wg.memory_stats()["device"]["peak"] <= MB
+
+
+def test_what_fits_stays_resident_and_idle_partitions_are_skipped(budget, tier):
+    route = "host_to_device" if tier == "device" else "disk_to_host"
+    rng = np.random.default_rng(0)
+    edges = {name: rng.integers(1000, size=2 * MB) for name in ("src", "dst")}
+
+    def moved_by(graph):
+        result = graph.groupby(wg.src("team")).agg(total=wg.dst("x").sum())
+        for _ in range(3):
+            wg.memory_stats(reset=True)
+            result.compute(scheduler="sync")
+        return wg.memory_stats()["moved"]
+
+    with budget(5 * MB):
+        g = wg.Graph.from_edges(edges, vertices=people(1000))
+        moved = moved_by(g)
+        assert 3 * MB < moved[route] < 4.5 * MB
+        assert moved["device_to_host"] + moved["host_to_disk"] < MB // 4
+    with budget(MB):
+        assert moved_by(g.filter((wg.src() < 100) & (wg.dst("x") > 0)))[route] < 1.5 * MB
+
+
+def test_every_step_keeps_to_its_bound(device, monkeypatch, tmp_path):
+    run, excess = Planned._run, {}
+
+    def measured(task, tier, inputs):
+        held = wg.memory_stats(reset=True)
+        tracemalloc.start()
+        try:
+            return run(task, tier, inputs)
+        finally:
+            used = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            if tier == "device":
+                used = wg.memory_stats()["device"]["peak"] - held["device"]["current"]
+            excess[task.operator.name] = max(used - task.tiling.bound, excess.get(task.operator.name, 0))
+
+    def work():
+        sparse, dense = skewed_edges(300_000, 300_000), skewed_edges(300, 300_000)
+        for edges, count, directed in ((sparse, 1, True), (sparse, 3, False), (dense, 3, True)):
+            options = {"npartitions": count, "directed": directed, "duplicates": "keep" if directed else "sum"}
+            g = wg.Graph.from_edges(edges, weight="weight", **options).join(people(300_000))
+            answers(g)
+            g.subgraph(g.ids(np.arange(200))).edges.compute()
+            g.filter(wg.src("x") > 0.5).save(tmp_path / "g")
+            wg.Graph.open(tmp_path / "g").persist()
+            wg.Graph.from_edges(edges[["src", "dst"]] * 2**40, npartitions=count, directed=directed).edges.compute()
+
+    with dask.config.set(scheduler="sync"):
+        work()  # compiles
+        monkeypatch.setattr(Planned, "_run", measured)
+        work()
+    assert len(excess) > 20
+    # Python's own objects are traced too.
+    assert {name: nbytes for name, nbytes in excess.items() if nbytes > 100_000} == {}
+
+
+def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device):
+    with budget(2 * MB):
+        g = wg.Graph.from_edges(skewed_edges(1000, MB), weight="weight", vertices=people(1000))
+        with nothing_runs():
+            plan = wg.explain(next(queries(g)).nlargest(3, "total"))
+    scan = next(step for step in plan.steps if step.name == "reduce-rows")
+    assert (scan.tasks, scan.device, plan.budget) == (g.npartitions, device, 2 * MB)
+    assert MB / g.npartitions <= scan.tile_rows < 1.1 * MB / g.npartitions
+    assert 0 < plan.resident < 2 * MB < 6 * MB < plan.streamed
+    assert "reduce-rows" in repr(plan)
+    with pytest.raises(TypeError, match="not DataFrame"):
+        wg.explain(people(1))
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_runs(nothing_runs):
+    with dask.config.set({"wg-dask.device": "cpu"}):
+        g = wg.Graph.from_edges({"src": [0], "dst": [1]}, vertices=range(MB))
+        message = r"needs 8\.\d+ MiB at once, but the host budget is 1.00 MiB: raise wg-dask.host-memory"
+        with dask.config.set({"wg-dask.host-memory": "1MiB"}), nothing_runs():
+            for call in (wg.pagerank, wg.Graph.degrees):
+                with pytest.raises(BudgetError, match=message):
+                    call(g)
+
+
+def spilled(folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and "lock" not in path.name]
+
+
+def test_dropping_a_graph_removes_its_files(tmp_path):
+    with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": MB, "temporary-directory": str(tmp_path)}):
+        g = wg.Graph.from_edges(skewed_edges(100, 400_000))
+        wg.pagerank(g).compute()
+        assert spilled(tmp_path)
+        gc.disable()
+        try:
+            del g
+            assert not spilled(tmp_path)
+        finally:
+            gc.enable()
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path, monkeypatch):
+    def full(file, array):
+        file.write(b"part")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with dask.config.set({"wg-dask.device": "cpu", "temporary-directory": str(tmp_path)}):
+        g = wg.Graph.from_edges(skewed_edges(100, 400_000))
+        with dask.config.set({"wg-dask.host-memory": MB}), monkeypatch.context() as patch:
+            patch.setattr(spill, "write_array", full)
+            with pytest.raises(DiskError, match=r"No space left on device.*temporary-directory"):
+                g.degrees().compute()
+        assert not spilled(tmp_path)
+        assert g.degrees().compute()["in_degree"].sum() == 400_000
+
+
+def test_stale_blocks_make_way_for_a_new_cycle(monkeypatch):
+    fresh = Store()
+    for name, value in vars(fresh).items():
+        monkeypatch.setattr(store, name, value)
+    store.tiers["host"].budget = 4000
+    old, new = ([Block(np.zeros(1000, np.uint8)) for _ in range(4)] for _ in range(2))
+    for _ in range(3):
+        for block in old:
+            block.get(machine.cpu())
+    for _ in range(3):
+        store.make_room("host", 0)
+        for block in new:
+            block.get(machine.cpu())
+    tiers = [block.tier for block in old + new]
+    del old, new, block
+    assert tiers == ["disk"] * 4 + ["host"] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("device", "tpu"), ("host-memory", "lots"), ("host-memory", 100), ("host-memory", [1])]
+)
+def test_a_bad_setting_is_named(name, value):
+    with dask.config.set({f"wg-dask.{name}": value}), pytest.raises(ValueError, match=f"wg-dask.{name} must be"):
+        wg.Graph.from_edges({"src": [0], "dst": [1]})

@@ -1,0 +1,129 @@
+import json
+import sys
+
+import pandas as pd
+import pytest
+
+from tests.support import data_file, l1_distance, networkx_ranks, run_python
+from wg_dask import cli
+from wg_dask.io import write
+from wg_dask.runtime import progress
+from wg_kernels.targets import has_gpu
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run the command in a folder that has edges.csv: its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    (tmp_path / "edges.csv").write_text("payer,payee,amount\nann,bob,1\nann,cy,3\nbob,cy,1\n")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["wg-dask", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+PAYMENTS = "edges.csv", "--source", "payer", "--target", "1", "--weight", "amount"
+FRAME = pd.DataFrame({"src": ["ann", "ann", "bob"], "dst": ["bob", "cy", "cy"], "weight": [1, 3, 1]})
+
+
+def test_slashdot_agrees_with_networkx(device, tmp_path):
+    path = data_file("snap/soc-Slashdot0902.txt.gz")
+    done = run_python("-m", "wg_dask", "pagerank", path, "-o", tmp_path / "ranks.parquet", "--device", device)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    edges = pd.read_csv(path, sep="\t", comment="#", names=["src", "dst"])
+    assert l1_distance(pd.read_parquet(tmp_path / "ranks.parquet"), networkx_ranks(edges)) < 1e-5
+
+
+def test_the_top_rows_go_to_the_terminal(run):
+    status, out, errors = run("pagerank", *PAYMENTS, "--top", 2)
+    assert (status, errors) == (0, "")
+    header, *rows = (line.split() for line in out.splitlines())
+    assert header == ["vertex", "pagerank"]
+    best = networkx_ranks(FRAME).nlargest(2)
+    assert {name: float(rank) for name, rank in rows} == pytest.approx(best.to_dict(), abs=1e-5)
+
+
+def test_options_reach_the_reader_and_the_algorithm(run):
+    options = "--undirected", "--unweighted", "--alpha", 0.5, "--npartitions", 2, "--host-memory", "10MB"
+    assert run("pagerank", *PAYMENTS, "-o", "out.csv", *options) == (0, "", "")
+    assert l1_distance(pd.read_csv("out.csv"), networkx_ranks(FRAME[["src", "dst"]], False, alpha=0.5)) < 1e-5
+
+
+def test_a_built_graph_serves_every_command(run):
+    assert run("build", *PAYMENTS, "-o", "g") == (0, "saved 3 vertices and 3 edges in g\n", "")
+    described = dict(map(str.strip, line.split(":")) for line in run("info", "g")[1].splitlines())
+    assert (described["edges"], described["edge attributes"]) == ("3", "weight (float64)")
+    assert run("pagerank", "g") == run("pagerank", *PAYMENTS)
+    assert run("build", "g", "-o", "g")[0] == 0
+    assert run("pagerank", "g", "--undirected")[2].startswith("wg-dask: g is a saved graph")
+
+
+def test_outputs_go_to_an_object_store(run, s3):
+    url, options = s3
+    reach = "--storage-options", json.dumps(options)
+    assert run("build", *PAYMENTS, "-o", f"{url}/g", *reach)[0] == 0
+    assert run("pagerank", f"{url}/g", "-o", f"{url}/ranks.csv", *reach)[0] == 0
+    assert l1_distance(pd.read_csv(f"{url}/ranks.csv", storage_options=options), networkx_ranks(FRAME)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv"], "absent.csv: no such file"),
+        (["edges.csv"], "payer"),
+        ([*PAYMENTS, "--alpha", 2], "alpha must be"),
+        ([*PAYMENTS, "--max-iter", 1], "did not converge"),
+        ([*PAYMENTS, "--host-memory", "lots"], "host-memory must be"),
+        ([*PAYMENTS, "--device", "tpu"], "'tpu' is not one of"),
+        ([*PAYMENTS, "--storage-options", "[]"], "JSON object"),
+        ([*PAYMENTS, "-o", "out.txt"], "must end in .parquet or .csv"),
+        ([*PAYMENTS, "-o", "absent/out.csv"], "does not exist"),
+        ([*PAYMENTS, "--scheduler", "nonsense://address"], "cannot reach a Dask scheduler"),
+        pytest.param([*PAYMENTS, "--device", "gpu"], "no GPU", marks=pytest.mark.skipif(has_gpu(), reason="has one")),
+    ],
+)
+def test_bad_input_is_one_line_and_no_file(run, tmp_path, arguments, message):
+    status, out, errors = run("pagerank", "-o", "out.csv", *arguments)
+    assert (status > 0, out, errors.count("\n")) == (True, "", 1)
+    assert errors.startswith("wg-dask: ")
+    assert message in errors
+    assert [path.name for path in tmp_path.iterdir()] == ["edges.csv"]
+
+
+def test_an_interrupted_write_keeps_the_old_output(run, tmp_path, monkeypatch):
+    tables = write._tables
+
+    def interrupted(frame):
+        yield from tables(frame)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(write, "_tables", interrupted)
+    (tmp_path / "out.parquet").write_text("old")
+    assert run("pagerank", *PAYMENTS, "-o", "out.parquet")[0] == 130
+    assert {path.name: path.read_text()[:3] for path in tmp_path.iterdir()} == {
+        "edges.csv": "pay",
+        "out.parquet": "old",
+    }
+
+
+def test_progress_shows_when_work_is_long_and_it_is_wanted(run, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    assert "pagerank:" in run("pagerank", *PAYMENTS, "--progress")[2]
+    assert run("pagerank", *PAYMENTS)[2] == ""
+
+
+def test_the_demo_finds_its_planted_communities(run):
+    status, out, errors = run("demo", "--edges", 20_000)
+    assert (status, errors) == (0, "")
+    flows = [list(map(float, line.split()[2:])) for line in out.split("==")[2].splitlines() if line.startswith("team")]
+    assert [row.index(max(row)) for row in flows] == [0, 1, 2, 3]
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    done = run_python("-c", "import sys, wg_dask; print({'numpy', 'dask', 'cupy', 'numba'} & set(sys.modules))")
+    assert done.stdout == "set()\n"
