@@ -106,7 +106,7 @@ def s3():
     mock = server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     mock.start()
     endpoint = "http://{}:{}".format(*mock.get_host_and_port())
-    options = {"key": "test", "secret": "test", "endpoint_url": endpoint, "client_kwargs": {"region_name": "us-east-1"}}
+    options = {"key": "test", "secret": "test", "endpoint_url": endpoint, "client_kwargs": {"region_name": "eu-west-1"}}
     bucket = f"graphs-{uuid.uuid4().hex}"
     s3fs.S3FileSystem(**options).mkdir(bucket)
     yield f"s3://{bucket}", options

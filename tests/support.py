@@ -24,11 +24,11 @@ def whole(tables):
     return pa.concat_tables(tables)
 
 
-def skewed_edges(vertices, edges, seed=0):
+def skewed_edges(vertices, edges, seed=0, skew=4):
     """Arcs with hubs at both ends, parallel arcs and loops."""
     rng = np.random.default_rng(seed)
     shuffle = rng.permutation(vertices)
-    src, dst = (shuffle[(rng.random(edges) ** 4 * vertices).astype(int)] for _ in range(2))
+    src, dst = (shuffle[(rng.random(edges) ** skew * vertices).astype(int)] for _ in range(2))
     return pd.DataFrame({"src": src, "dst": dst, "weight": rng.random(edges).astype(np.float32)})
 
 

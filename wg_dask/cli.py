@@ -80,8 +80,10 @@ def _connected(address: str | None) -> Iterator[None]:
         yield
         return
     from distributed import Client
+    from distributed.comm import parse_address, registry
 
     try:
+        registry.get_backend(parse_address(address)[0])
         client = Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise ResourceError(f"cannot reach a Dask scheduler at {address}: {error}") from None

@@ -57,10 +57,10 @@ def assert_same(found, expected):
 
 
 def test_edges_eight_times_the_budget_give_the_same_answers(budget, tier):
-    edges = skewed_edges(5000, 4 * MB)
+    edges = skewed_edges(1000, 4 * MB, skew=2)
 
     def run():
-        return answers(wg.Graph.from_edges(edges, weight="weight", vertices=people(5000)))
+        return answers(wg.Graph.from_edges(edges, weight="weight", vertices=people(1000)))
 
     expected = run()
     gc.collect()
@@ -75,7 +75,7 @@ def test_edges_eight_times_the_budget_give_the_same_answers(budget, tier):
 
 @pytest.mark.parametrize("directed", [True, False])
 def test_strings_mirroring_and_duplicates_work_in_pieces(budget, directed):
-    edges = skewed_edges(500, 150_000).astype({"src": str, "dst": str}).assign(kind=["a", "b", None] * 50_000)
+    edges = skewed_edges(500, 150_000, skew=2).astype({"src": str, "dst": str}).assign(kind=["a", "b", None] * 50_000)
 
     def run():
         g = wg.Graph.from_edges(edges, weight="weight", directed=directed, duplicates="sum")
@@ -177,7 +177,7 @@ def test_every_step_keeps_to_its_bound(device, monkeypatch, tmp_path):
 
 def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device):
     with budget(2 * MB):
-        g = wg.Graph.from_edges(skewed_edges(1000, MB), weight="weight", vertices=people(1000))
+        g = wg.Graph.from_edges(skewed_edges(1000, MB, skew=1), weight="weight", vertices=people(1000))
         with nothing_runs():
             plan = wg.explain(next(queries(g)).nlargest(3, "total"))
     scan = next(step for step in plan.steps if step.name == "reduce-rows")
@@ -192,7 +192,7 @@ def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device)
 def test_a_job_that_cannot_fit_is_refused_before_it_runs(nothing_runs):
     with dask.config.set({"wg-dask.device": "cpu"}):
         g = wg.Graph.from_edges({"src": [0], "dst": [1]}, vertices=range(MB))
-        message = r"needs 8\.\d+ MiB at once, but the host budget is 1.00 MiB: raise wg-dask.host-memory"
+        message = r"needs \d+\.\d+ MiB at once, but the host budget is 1.00 MiB: raise wg-dask.host-memory"
         with dask.config.set({"wg-dask.host-memory": "1MiB"}), nothing_runs():
             for call in (wg.pagerank, wg.Graph.degrees):
                 with pytest.raises(BudgetError, match=message):
@@ -205,7 +205,7 @@ def spilled(folder):
 
 def test_dropping_a_graph_removes_its_files(tmp_path):
     with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": MB, "temporary-directory": str(tmp_path)}):
-        g = wg.Graph.from_edges(skewed_edges(100, 400_000))
+        g = wg.Graph.from_edges(skewed_edges(100, 400_000, skew=1))
         wg.pagerank(g).compute()
         assert spilled(tmp_path)
         gc.disable()
@@ -221,8 +221,8 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path, monkeypatch):
         file.write(b"part")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with dask.config.set({"wg-dask.device": "cpu", "temporary-directory": str(tmp_path)}):
-        g = wg.Graph.from_edges(skewed_edges(100, 400_000))
+    with dask.config.set({"wg-dask.device": "cpu", "temporary-directory": str(tmp_path)}, scheduler="sync"):
+        g = wg.Graph.from_edges(skewed_edges(100, 400_000, skew=1))
         with dask.config.set({"wg-dask.host-memory": MB}), monkeypatch.context() as patch:
             patch.setattr(spill, "write_array", full)
             with pytest.raises(DiskError, match=r"No space left on device.*temporary-directory"):

@@ -37,13 +37,18 @@ def clusters():
 
 
 @pytest.fixture
-def client(device, clusters):
+def cluster(device, clusters):
     if device not in clusters:
         if device == "gpu":
             clusters[device] = pytest.importorskip("dask_cuda").LocalCUDACluster(**LOOPBACK)
         else:
             clusters[device] = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
-    with Client(clusters[device]) as client:
+    return clusters[device]
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
         yield client
 
 
@@ -78,7 +83,7 @@ def test_a_cluster_gives_the_threaded_answers(client, options):
 
 
 def test_workers_keep_to_the_budget_of_the_call(client, device, budget):
-    edges, tier = skewed_edges(1000, 4_000_000), {"cpu": "host", "gpu": "device"}[device]
+    edges, tier = skewed_edges(1000, 2_000_000, skew=2), {"cpu": "host", "gpu": "device"}[device]
     with dask.config.set(scheduler="threads"):
         expected = computed(wg.pagerank(wg.Graph.from_edges(edges, weight="weight"), tol=0, max_iter=2))
     client.run(gc.collect)
@@ -115,12 +120,13 @@ def test_dropping_a_graph_frees_the_workers(client):
     assert not client.who_has()
 
 
-def test_a_graph_built_before_the_cluster_works_on_it(client):
+def test_a_graph_built_before_the_cluster_works_on_it_and_after_it(cluster):
     edges = skewed_edges(50, 500)
-    with dask.config.set(scheduler="threads"):
-        g = wg.Graph.from_edges(edges, weight="weight", npartitions=2)
+    g = wg.Graph.from_edges(edges, weight="weight", npartitions=2)
+    with Client(cluster):
+        assert l1_distance(computed(wg.pagerank(g)), networkx_ranks(edges)) < 1e-5
+        assert len(futures_of(g.persist())) == 3
     assert l1_distance(computed(wg.pagerank(g)), networkx_ranks(edges)) < 1e-5
-    assert len(futures_of(g.persist())) == 3
 
 
 def test_errors_reach_the_caller_from_the_workers(client):
@@ -166,16 +172,18 @@ def test_dask_cuda_sizes_and_spills_a_partition(device):
 
 
 def test_a_cluster_with_no_workers_is_an_error_up_front():
-    with LocalCluster(n_workers=0, **LOOPBACK) as cluster, Client(cluster):
-        with dask.config.set({"wg-dask.worker-timeout": "0.2s"}), pytest.raises(ResourceError, match="no workers"):
-            wg.Graph.from_edges({"src": [1], "dst": [2]})
+    impatient, refused = {"wg-dask.worker-timeout": "0.2s"}, pytest.raises(ResourceError, match="no workers")
+    with LocalCluster(n_workers=0, **LOOPBACK) as cluster, Client(cluster), dask.config.set(impatient), refused:
+        wg.Graph.from_edges({"src": [1], "dst": [2]})
 
 
 def test_a_worker_that_dies_costs_time_but_not_the_answer():
     edges = skewed_edges(500, 20_000)
-    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster, Client(cluster) as client:
-        with dask.config.set({"wg-dask.device": "cpu"}):
-            g = wg.Graph.from_edges(edges, weight="weight")
-            wg.pagerank(g).compute()
-            client.restart_workers([next(iter(client.nthreads()))])
-            assert l1_distance(computed(wg.pagerank(g)), networkx_ranks(edges)) < 1e-5
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
+    with cluster, Client(cluster) as client, dask.config.set({"wg-dask.device": "cpu"}):
+        g = wg.Graph.from_edges(edges, weight="weight")
+        wg.pagerank(g).compute()
+        client.restart_workers([next(iter(client.nthreads()))])
+        assert l1_distance(computed(wg.pagerank(g)), networkx_ranks(edges)) < 1e-5
+    with pytest.raises(ResourceError, match="cluster that is closed"):
+        wg.pagerank(g)

@@ -13,6 +13,7 @@ from wg_dask.graph.scan import Adjacency
 from wg_dask.graph.state import ARCS, GraphState
 from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.operator import Call, Tiling, kept, operator, scratch
+from wg_dask.ops.shuffle import MOST_OVER_SHARE
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Table
 from wg_dask.runtime.config import settings
@@ -21,18 +22,15 @@ from wg_dask.runtime.store import store
 from wg_kernels.csr import busiest_first, invert
 from wg_kernels.targets import Target
 
-SLACK = 1.25
-"""A partition is cut again only when it passes a tile by this much, which a fresh build's never do."""
-
 
 def tiles(g: GraphState) -> Sequence[Node]:
     """The graph's partitions, cut and planned anew if they were made for another budget or target."""
     shared, most, tuned_for = g.parts[0].derived, arcs_per_tile(g.edge_fields), settings().target_name
 
     def suits(parts: Sequence[Node], planned_for: str | None) -> bool:
-        return planned_for == tuned_for and all(part.spec.rows.hi <= SLACK * most for part in parts)
+        return planned_for == tuned_for and all(part.spec.rows.hi <= MOST_OVER_SHARE * most for part in parts)
 
-    if suits(g.parts, shared.get("tuned_for")):
+    if suits(g.parts, g.parts[0].notes.get("tuned_for")):
         return g.parts
     if not suits(*shared.get("tiles", ((), None))):
         cuts = [

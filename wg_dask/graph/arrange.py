@@ -100,7 +100,7 @@ def _infer_partition(arcs: TableSpec, vertices: int, duplicates: str, ordered: b
 def _partition_tiling(call: Call) -> Tiling:
     attrs = call.output.row_bytes - 4
     copies = 1 if call.attrs["duplicates"] == "keep" else 2
-    index = 2 * sum(extra.max_nbytes for extra in call.output.extras.values())
+    index = 3 * sum(extra.max_nbytes for extra in call.output.extras.values())
     return Tiling(call.input_bytes, max(call.rows * _sort_bytes(call), call.rows * (21 + attrs) * copies + index))
 
 
@@ -168,5 +168,5 @@ def arrange(
     options: dict[str, Any] = {"duplicates": duplicates, "ordered": ordered, "tuned_for": settings().target_name}
     gathered = shuffle(runs, count, "together" if must_meet else "split")
     parts = [compress_arcs(node, vertices=vertices, **options) for node in gathered]
-    parts[0].derived["tuned_for"] = settings().target_name
+    parts[0].notes["tuned_for"] = settings().target_name
     return parts

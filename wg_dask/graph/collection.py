@@ -51,7 +51,7 @@ class GraphCollection(DaskMethodsMixin):
             replace(state, parts=(), tables={}),
             list(state.tables),
             specs,
-            state.parts[0].derived.get("tuned_for"),
+            state.parts[0].notes.get("tuned_for"),
         )
 
     @classmethod
@@ -65,7 +65,7 @@ class GraphCollection(DaskMethodsMixin):
     ) -> Self:
         nodes = [Node.holding(v, s, getattr(v, "key", None)) for v, s in zip(values, specs, strict=True)]
         parts = nodes[: -len(tables)]
-        parts[0].derived["tuned_for"] = tuned_for
+        parts[0].notes["tuned_for"] = tuned_for
         return cls(replace(state, parts=tuple(parts), tables=dict(zip(tables, nodes[len(parts) :], strict=True))))
 
     def _from_tasks(self, tasks: Mapping[Any, Any], *, rename: Mapping[str, str] | None = None) -> Self:

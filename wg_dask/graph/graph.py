@@ -26,9 +26,10 @@ from wg_dask.graph.vertex_maps import vertex_frame
 from wg_dask.ops.convert import is_device_array
 from wg_dask.ops.cudf_boundary import is_cudf
 from wg_dask.ops.frames import frame_of_tables
-from wg_dask.ops.operator import persist
+from wg_dask.ops.operator import persist, spread
 from wg_dask.runtime.errors import DTypeError, PositionError
 from wg_dask.runtime.files import Location
+from wg_dask.runtime.schedule import on_cluster, send_home
 from wg_kernels.targets import get_target
 
 
@@ -309,8 +310,14 @@ class Graph(GraphCollection):
         """The graph with all its data computed and held: by the workers, if there is a cluster."""
         if options:
             return super().persist(**options)
-        persist([*self._nodes, *tiles(self._state)], "loading")
-        return Graph(replace(self._state))
+        g = self._state
+        parts, tables = tuple(map(on_cluster, g.parts)), {key: on_cluster(node) for key, node in g.tables.items()}
+        if parts != g.parts:
+            spread(parts)[0].notes = g.parts[0].notes
+        held = Graph(replace(g, parts=parts, tables=tables))
+        persist([*held._nodes, *tiles(held._state)], "loading")
+        send_home(parts)
+        return held
 
 
 def _like(given: Any, result: Any) -> Any:

@@ -25,7 +25,7 @@ Names = Mapping[str, Any]
 Reader = Callable[[], Iterable[Any]]
 """Yields frames: anything with columns that can be taken by name."""
 
-ROW_BYTES, COLUMN_BYTES = 128, 48
+ROW_BYTES, COLUMN_BYTES = 96, 24
 """What later steps need for each row of a chunk, and for each of its columns past the first two."""
 READ_BYTES = 1 << 28
 

@@ -58,7 +58,7 @@ class GraphState:
 
     @property
     def _arcs(self) -> TableSpec:
-        shared = self.parts[0].derived
+        shared = self.parts[0].notes
         if ARCS not in shared:
             arcs = TableSpec.stack(part.spec for part in self.parts)
             shared[ARCS] = TableSpec(arcs.rows, attributes(arcs))

@@ -52,25 +52,36 @@ def _for_cudf(target: Target, column: Column, start: int, stop: int) -> Any:
 
 
 class Tasks(Mapping[Any, Any]):
-    """A frame's tasks. They carry their own token, or Dask would hash all the data that they hold."""
+    """A frame's tasks, listed anew each time that Dask asks, so that what has been kept is not made again.
 
-    def __init__(self, tasks: dict[Any, Any], token: Any, roots: Sequence[Node] = ()) -> None:
-        self._tasks, self._token, self.roots = tasks, token, roots
+    They carry their own token, or Dask would hash all the data that they hold.
+    """
+
+    def __init__(self, roots: Sequence[Node], token: Any, tasks: dict[Any, Any] | None = None) -> None:
+        self.roots, self._token, self._tasks = roots, token, tasks or {}
+
+    def _current(self) -> dict[Any, Any]:
+        if self.roots:
+            self._tasks = lower(self.roots)
+        return self._tasks
 
     def __getitem__(self, key: Any) -> Any:
-        return self._tasks[key]
+        return (self._tasks or self._current())[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._tasks)
+        return iter(self._current())
+
+    def keys(self) -> Any:
+        return self._current().keys()
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._current())
 
     def __dask_tokenize__(self) -> Any:
         return self._token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tasks, (self._tasks, self._token)
+        return Tasks, ((), self._token, self._current())
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,7 +105,7 @@ def dask_frame(
         for (tables, rows), part in zip(parts, fields, strict=True)
     ]
     start_kept(nodes)
-    tasks = Tasks(lower(nodes), nodes[0].key, nodes)
+    tasks = Tasks(nodes, nodes[0].key)
     meta = _meta(tuple((n, Field(f.type, n in nullable)) for n, f in fields[0].items()), cudf)
     return dd.from_graph(tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name)
 

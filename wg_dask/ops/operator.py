@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from dask.utils import format_bytes
@@ -190,7 +191,7 @@ def _adopt(where: Settings) -> None:
     worker = machine.this_worker()
     store.tiers[HOST].budget = where.host_memory
     store.tiers[DEVICE].budget = where.device_memory or store.tiers[DEVICE].budget
-    store.directory = where.directory or (worker.local_directory if worker else None)
+    store.directory = where.directory or (str(Path(worker.local_directory).parent) if worker else None)
     if worker:
         machine.exempt_from_spilling(worker, Table)
     if "dask_cuda" in sys.modules:

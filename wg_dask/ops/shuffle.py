@@ -1,12 +1,13 @@
 """Redistribute sorted tables so that each output holds one range of keys, all of like size."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Table, stack
 from wg_dask.runtime.config import settings
@@ -20,6 +21,9 @@ KEY = "(key)"
 
 SAMPLES_PER_SLICE = 32
 """Regular samples of sorted runs keep each output within about a 16th of its fair share."""
+SAMPLE_BYTES = 80
+MOST_OVER_SHARE = 1.5
+"""Where the budget holds fewer samples, they are staggered, and an output is taken to stay within this."""
 
 Ties = Literal["split", "one per run", "together"]
 """Whether rows with one key may go to different outputs and, if they may not, how many there can be."""
@@ -40,8 +44,8 @@ def _on_host(call: Call) -> Tiling:
 @operator(_infer_sample, _on_host)
 def sample_keys(target: Target, run: Table, number: int, stride: int) -> Table:
     """Every so many keys of the run called ``number``, and where each was found."""
-    rows = np.arange(stride // 2, len(run), stride)
-    keys = to_numpy(run[KEY].values.peek()[stride // 2 :: stride].copy())
+    first = int((0.5 + number * 0.618034) % 1 * stride)
+    rows, keys = np.arange(first, len(run), stride), to_numpy(run[KEY].values.peek()[first::stride].copy())
     return Table.of(**{KEY: keys}, run=np.full(len(rows), number), row=rows)
 
 
@@ -49,7 +53,7 @@ def _infer_splitters(*samples: TableSpec, count: int) -> TableSpec:
     return _sample_spec(Range(0, count - 1), samples[0].fields[KEY])
 
 
-@operator(_infer_splitters, lambda call: Tiling(0, 3 * call.input_bytes, host_only=True))
+@operator(_infer_splitters, lambda call: Tiling(0, 2 * call.input_bytes, host_only=True))
 def choose_splitters(target: Target, *samples: Table, count: int) -> Table:
     """The samples at which the outputs after the first begin; none, if there are none."""
     pooled = stack(target, samples)
@@ -57,27 +61,28 @@ def choose_splitters(target: Target, *samples: Table, count: int) -> Table:
     return pooled.take(target, order[np.arange(1, count) * len(order) // count] if len(order) else order)
 
 
-def _infer_marks(run: TableSpec, splitters: TableSpec, count: int, number: int | None) -> TableSpec:
-    return TableSpec(Range.of(count + 1), {"row": Field.of(np.int64)})
+def _infer_marks(splitters: TableSpec, *runs: TableSpec, count: int, numbers: Sequence[int] | None) -> TableSpec:
+    return TableSpec(Range.of((count + 1) * len(runs)), {"row": Field.of(np.int64)})
 
 
-@operator(_infer_marks, _on_host)
-def mark_slices(target: Target, run: Table, splitters: Table, count: int, number: int | None) -> Table:
-    """Where each output's slice of the run starts. Given the run's ``number``, ties are ordered by run and row."""
-    # The search reads only a few pages of a spilled run.
-    keys, (wanted, runs, rows) = run[KEY].values.peek(), (splitters.array(target, n) for n in splitters.columns)
-    wanted = target_of(keys).asarray(wanted)
-    before, after = (to_numpy(keys.searchsorted(wanted, side=side)) for side in ("left", "right"))
-    marks = np.full(count + 1, len(run))
-    marks[0] = 0
-    marks[1 : len(before) + 1] = (
-        before if number is None else np.select([number < runs, number == runs], [after, rows], before)
-    )
-    return Table.of(row=marks)
+@operator(_infer_marks, lambda call: Tiling(call.inputs[0].max_nbytes, call.output.max_nbytes, host_only=True))
+def mark_slices(target: Target, splitters: Table, *runs: Table, count: int, numbers: Sequence[int] | None) -> Table:
+    """Where each output's slice of each run starts. Given the runs' ``numbers``, ties go by run and row."""
+    wanted, found_in, found_at = (splitters.array(target, name) for name in splitters.columns)
+    marks = np.zeros((count + 1, len(runs)), np.int64)
+    for i, run in enumerate(runs):
+        # The search reads only a few pages of a spilled run.
+        keys = run[KEY].values.peek()
+        cuts, past = (to_numpy(keys.searchsorted(target_of(keys).asarray(wanted), side)) for side in ("left", "right"))
+        if numbers is not None:
+            cuts = np.select([numbers[i] < found_in, numbers[i] == found_in], [past, found_at], cuts)
+        marks[1:, i] = len(run)
+        marks[1 : len(cuts) + 1, i] = cuts
+    return Table.of(row=marks.ravel())
 
 
-def _infer_slices(*inputs: TableSpec, part: int, most: int) -> TableSpec:
-    return at_most(TableSpec.stack(inputs[: len(inputs) // 2]), most)
+def _infer_slices(marks: TableSpec, *runs: TableSpec, part: int, most: int) -> TableSpec:
+    return at_most(TableSpec.stack(runs), most)
 
 
 def at_most(spec: TableSpec, rows: int) -> TableSpec:
@@ -97,11 +102,11 @@ def _stacking(call: Call) -> Tiling:
 
 
 @operator(_infer_slices, _stacking)
-def cut_slices(target: Target, *inputs: Table, part: int, most: int) -> Table:
-    """One output's slices of the runs, which are the first half of the inputs; their marks are the rest."""
-    runs, marks = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-    slices: list[Any] = [tuple(mark["row"].values.peek()[part : part + 2].tolist()) for mark in marks]
-    return stack(target, runs, slices)
+def cut_slices(target: Target, marks: Table, *runs: Table, part: int, most: int) -> Table:
+    """One output's slices of the runs."""
+    starts, stops = marks["row"].values.peek().reshape(-1, len(runs))[part : part + 2].tolist()
+    filled = [i for i in range(len(runs)) if starts[i] < stops[i]] or [0]
+    return stack(target, [runs[i] for i in filled], [(starts[i], stops[i]) for i in filled])
 
 
 def _infer_stack(*tables: TableSpec, most: int) -> TableSpec:
@@ -113,8 +118,8 @@ def stack_tables(target: Target, *tables: Table, most: int) -> Table:
     return stack(target, tables)
 
 
-def _marks_of(table: Table) -> Any:
-    return table["row"].values.peek().copy()
+def _output_sizes(count: int, marks: Table) -> Any:
+    return np.diff(marks["row"].values.peek().reshape(count + 1, -1).sum(axis=1))
 
 
 def shuffle(runs: Sequence[Node], count: int, ties: Ties, total: int | None = None) -> list[Node]:
@@ -127,21 +132,24 @@ def shuffle(runs: Sequence[Node], count: int, ties: Ties, total: int | None = No
     total = sum(run.spec.rows.hi for run in runs) if total is None else total
     gathered, sizes = [list(runs)], [total]
     if count > 1:
-        stride = max(1, total // (count * len(runs) * SAMPLES_PER_SLICE))
+        stride = max(1, total // min(count * len(runs) * SAMPLES_PER_SLICE, tile_rows(SAMPLE_BYTES)))
         samples = [sample_keys(run, number=i, stride=stride) for i, run in enumerate(runs)]
         splitters = choose_splitters(*samples, count=count)
-        marks = [
-            mark_slices(r, splitters, count=count, number=i if ties == "split" else None) for i, r in enumerate(runs)
-        ]
-        sizes = [total // count + (2 * stride + 1) * len(runs)] * count
-        if ties == "together":
-            start([*runs, *marks], "sorting")
-            sizes = np.diff(sum(fetch(marks, _marks_of, "sorting"))).tolist()
-        by_home: dict[str | None, list[int]] = defaultdict(list)
+        by_home: dict[str | None, dict[int, Node]] = defaultdict(dict)
         for i, run in enumerate(runs):
-            by_home[run.home].append(i)
-        held = [[nodes[i] for nodes in (runs, marks) for i in group] for group in by_home.values()]
-        gathered = [[cut_slices(*inputs, part=i, most=most) for inputs in held] for i, most in enumerate(sizes)]
+            by_home[run.home][i] = run
+        held = {}
+        for home, group in by_home.items():
+            marks = mark_slices(splitters, *group.values(), count=count, numbers=[*group] if ties == "split" else None)
+            marks.home, held[marks] = home, group.values()
+        share = min(total // count + 2 * stride * len(runs), int(MOST_OVER_SHARE * total / count))
+        sizes = [share + len(runs) + 1] * count
+        if ties == "together":
+            start([*runs, *held], "sorting")
+            sizes = np.sum(fetch([*held], functools.partial(_output_sizes, count), "sorting"), axis=0).tolist()
+        gathered = [
+            [cut_slices(m, *group, part=i, most=most) for m, group in held.items()] for i, most in enumerate(sizes)
+        ]
     homes, outputs = settings().workers, []
     for part, (tables, most) in enumerate(zip(gathered, sizes, strict=True)):
         home = homes[part % len(homes)] if homes else None

@@ -1,5 +1,6 @@
 """Handles to immutable arrays that the store may keep on the device, the host or the disk."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -61,9 +62,10 @@ class Block:
         with self._fetching:
             if tier not in self._copies:
                 store.horizon = used_before
-                if tier == HOST:
-                    store.make_room(HOST, self.nbytes)
-                self._add(tier, self._move(self.peek(HOST), target))
+                # Making room and taking it are one step. On the device the allocator sees to that.
+                with store.lock if tier == HOST else contextlib.nullcontext():
+                    store.make_room(tier, self.nbytes)
+                    self._add(tier, self._move(self.peek(HOST), target))
             return self._copies[tier]
 
     def part(self, target: Target, start: int, stop: int) -> Array:

@@ -10,6 +10,8 @@ from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
 
+from wg_dask.runtime.config import current_client
+
 PENDING: Any = object()
 
 _process, _serial = uuid.uuid4().hex[:20], itertools.count()
@@ -34,8 +36,13 @@ class Node:
         """Whether to hold on to the result when a computation passes through here."""
         self.foreign: Mapping[Any, Any] | None = None
         """For a partition of someone else's Dask collection: that collection's tasks."""
-        self.derived: dict[Any, Any] = {}
-        """What was made from this value and is worth keeping for as long as it is."""
+        self.notes: dict[Any, Any] = {}
+        self._derived: dict[str | None, dict[Any, Any]] = {}
+
+    @property
+    def derived(self) -> dict[Any, Any]:
+        """Nodes made from this one that are worth keeping as long as it is. Each cluster has its own."""
+        return self._derived.setdefault(getattr(current_client(), "id", None), {})
 
     @classmethod
     def holding(cls, value: Any, spec: Any = None, key: Any = None) -> "Node":

@@ -1,15 +1,19 @@
 """Run nodes now, on the cluster if there is one and on Dask's local scheduler if not."""
 
+import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
 import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 
 from wg_dask.runtime.config import current_client
+from wg_dask.runtime.errors import ResourceError
 from wg_dask.runtime.node import Node, Step, ancestry, lower, same, steps
 from wg_dask.runtime.progress import progress
 
@@ -17,7 +21,7 @@ from wg_dask.runtime.progress import progress
 def start(nodes: Sequence[Node], label: str | None = None) -> None:
     """Compute the nodes and keep their results. On a cluster this returns without waiting."""
     nodes = [node for node in nodes if node.pending]
-    if client := current_client():
+    if client := _client_for(nodes):
         _submit(client, nodes)
     elif nodes:
         for node, value in zip(nodes, _compute_here(nodes, label), strict=True):
@@ -43,8 +47,24 @@ def fetch(nodes: Sequence[Node], read: Callable[[Any], Any], label: str | None =
 
 def start_kept(roots: Sequence[Node]) -> None:
     """On a cluster, start what the roots need that is to be kept: only a Future can hold a result there."""
-    if current_client():
+    if _client_for(roots):
         start([node for node in ancestry(roots) if node.keep])
+
+
+def _client_for(nodes: Sequence[Node]) -> Any:
+    client = current_client()
+    if client is None and any(isinstance(node.value, TaskRef) for node in ancestry(nodes)):
+        raise ResourceError(
+            "this graph is held by a Dask cluster that is closed or not in use: while connected, "
+            "bring it here with g.compute() or write it out with g.save()"
+        )
+    return client
+
+
+def on_cluster(node: Node) -> Node:
+    """The node or, if there is a cluster and the value is in this process, one that sends it there."""
+    is_here = current_client() and not node.pending and not isinstance(node.value, TaskRef)
+    return Node("partition", node.spec, same, [node]) if is_here else node
 
 
 def send_home(nodes: Sequence[Node]) -> None:
@@ -70,8 +90,10 @@ def _compute_here(nodes: Sequence[Node], label: str | None) -> Sequence[Any]:
         return [values[node] for node in nodes]
     with progress(label, len(plan)) as tick:
         callbacks = [*Callback.active, (None, None, None, lambda *_: tick(), None)]
-        get = chosen or dask.threaded.get
-        return get(lower(nodes), [node.key for node in nodes], callbacks=callbacks)
+        # A pool of our own, so that after an error no task is still running when the caller cleans up.
+        with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+            get = chosen or functools.partial(dask.threaded.get, pool=pool)
+            return get(lower(nodes), [node.key for node in nodes], callbacks=callbacks)
 
 
 def _is_chain(plan: Sequence[Step]) -> bool:
