@@ -15,7 +15,8 @@ from wg_kernels.targets import has_gpu
 def run(monkeypatch, capsys, tmp_path):
     """Run the command in a folder that has edges.csv: its exit status, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    for for_the_whole_process in ("signal.signal", "gc.set_threshold"):
+        monkeypatch.setattr(for_the_whole_process, lambda *arguments: None)
     (tmp_path / "edges.csv").write_text("payer,payee,amount\nann,bob,1\nann,cy,3\nbob,cy,1\n")
 
     def run(*arguments):

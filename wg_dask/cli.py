@@ -1,7 +1,9 @@
 """The ``wg-dask`` command."""
 
+import atexit
 import contextlib
 import functools
+import gc
 import json
 import signal
 import sys
@@ -102,7 +104,8 @@ def _graph(edges: str, options: dict[str, Any]) -> "wg.Graph":
 
     remote = options["storage_options"] if "://" in edges else None
     if not is_saved(_location(edges, options)):
-        return wg.read_edges(edges, **options | {"storage_options": remote})
+        arguments: dict[str, Any] = {**options, "storage_options": remote}
+        return wg.read_edges(edges, **arguments)
     if given := [name for name, value in options.items() if value not in (None, ()) and name != "storage_options"]:
         raise ArgumentError(f"{edges} is a saved graph, so the reader's option {given[0]} does not apply")
     return wg.Graph.open(edges, remote)
@@ -194,6 +197,9 @@ def main() -> None:
     """Run the command. Whatever the user can put right is one line on standard error."""
     # A batch system's SIGTERM unwinds like Ctrl-C, which removes unfinished output.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Most of a short job is importing, which makes many objects and no garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(command_line(prog_name="wg-dask", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,12 +1,13 @@
 """Combine states that share a key, by sorting the keys. It takes any reducer."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wg_kernels.arrays import bits_for, differs, run_offsets, take
-from wg_kernels.fold import fold
+from wg_kernels.fold import Fold, nth, state_loads
 from wg_kernels.language import Array
 from wg_kernels.pieces import Plan, plan_pieces
 from wg_kernels.reducers import Reducer
@@ -30,8 +31,13 @@ def group(target: Target, keys: Array, bound: int) -> Groups:
     return Groups(take(target, ordered, offsets[:-1]).view(np.int64), order, plan_pieces(target, offsets))
 
 
+@functools.lru_cache(maxsize=256)
+def _combining(reducer: Reducer, order: np.dtype[Any]) -> Fold:
+    return Fold(state_loads(reducer, load(nth(-1, order), ELEMENT)), reducer)
+
+
 def combine(target: Target, groups: Groups, states: Sequence[Array], reducer: Reducer) -> list[Array]:
     """One state for each of ``groups.keys``."""
-    merged, member = reducer.blank(target, len(groups.keys)), load(groups.order, ELEMENT)
-    fold(target, groups.plan, [load(state, member) for state in states], reducer, merged)
+    merged = reducer.blank(target, len(groups.keys))
+    _combining(reducer, groups.order.dtype)(target, groups.plan, merged, [*states, groups.order])
     return merged

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from wg_kernels import codegen
 from wg_kernels.arrays import bits_for, take
 from wg_kernels.by_key import combine, group
-from wg_kernels.codegen import Writer
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.fold import hole
 from wg_kernels.language import Array, In, Out, atomic_claim, helper, items, lane, lane_bits, replica
@@ -71,6 +71,7 @@ def reduce_in_table(
     reducer: Reducer,
     guards: Sequence[Term],
     most_slots: int,
+    inputs: Any = None,
 ) -> tuple[Array, list[Array]]:
     """The distinct keys, which lie in ``range(bound)``, rising, and the state of each.
 
@@ -86,7 +87,7 @@ def reduce_in_table(
         local = cast(apply("subtract", key, scalar(low, np.int64)), np.uint64)
         inside = apply("less", local, scalar(high - low, np.uint64))
         replicas = min(target.replicas(1 << bits), 1 << (most_bits - bits))
-        found = _fill_table(target, plan, local, values, reducer, [*guards, inside], bits, direct, replicas)
+        found = _fill_table(target, plan, local, values, reducer, [*guards, inside], bits, direct, replicas, inputs)
         if found is not None:
             groups = group(target, found[0], high - low)
             parts.append([groups.keys + low, *combine(target, groups, found[1], reducer)])
@@ -108,13 +109,14 @@ def _fill_table(
     bits: int,
     direct: bool,
     replicas: int,
+    inputs: Any,
 ) -> tuple[Array, list[Array]] | None:
     """The keys and states in ``replicas`` tables of ``2**bits`` slots, or None if they do not fit."""
     assert reducer.ufuncs is not None, "a table needs a reducer that can be applied atomically"
     xp = target.xp
     table, overflow = xp.full(replicas << bits, -1, np.int64), xp.zeros(1, np.int32)
     states = reducer.blank(target, len(table))
-    writer = Writer()
+    writer = codegen.Writer()
     writer.hole("absorb")
     writer.guard(guards)
     writer.line(f"at = claim_slot(table, region, bits, direct, {writer.value(cast(key, np.int64))})")
@@ -124,9 +126,9 @@ def _fill_table(
     ]
     for line in ["if at < 0:", "    overflow[0] = 1", "    break", *updates]:
         writer.line(line)
-    compiled = scatter_pieces.filled(writer.filling())
+    compiled, operands = scatter_pieces.filled(writer.filling()), codegen.bound(writer.arguments, inputs)
     for lanes, work, *pieces in plan.batches:
-        arguments = (*pieces, table, bits, direct, overflow, *writer.arguments)
+        arguments = (*pieces, table, bits, direct, overflow, *operands)
         compiled(target, len(pieces[0]), *arguments, lanes=lanes, replicas=replicas, work=work)
     if overflow[0]:
         return None

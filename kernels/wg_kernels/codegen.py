@@ -7,7 +7,7 @@ import numpy as np
 
 from wg_kernels.compiler.source import Filling
 from wg_kernels.language import Array
-from wg_kernels.terms import ELEMENT, Term
+from wg_kernels.terms import ELEMENT, Operand, Term
 
 # Signed overflow is undefined in both compilers, so integers wrap as unsigned, like NumPy's.
 _WRAPPING = {
@@ -65,6 +65,11 @@ def _spelling(term: Term) -> str:
 
 def _type_name(dtype: np.dtype[Any]) -> str:
     return "np.bool_" if dtype.kind == "b" else f"np.{_KINDS[dtype.kind]}{8 * dtype.itemsize}"
+
+
+def bound(arguments: Iterable[Any], inputs: Any) -> list[Any]:
+    """The arguments, with each operand's array fetched from ``inputs``."""
+    return [argument.fetch(inputs) if type(argument) is Operand else argument for argument in arguments]
 
 
 class Writer:

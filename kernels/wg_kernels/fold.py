@@ -1,28 +1,29 @@
 """The loop behind every reduction and map: fold each segment's elements into one state."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from wg_kernels.arrays import map_arrays
-from wg_kernels.codegen import Writer
+from wg_kernels.codegen import Writer, bound
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, items, lane, lane_bits
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import Reducer, componentwise
 from wg_kernels.targets import Target, get_target
-from wg_kernels.terms import ELEMENT, SEGMENT, Term, cast, load, scalar, variable, where
+from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar, variable
 
 NOTHING = componentwise((), ())
-_PIECE, _SPILLING = variable("piece", np.int64), variable("spilling", np.bool_)
 
 
 class Store(NamedTuple):
     """``array[at] = value`` for each element."""
 
-    array: Array
+    array: Array | Operand
     value: Term
     at: Term = ELEMENT
 
@@ -49,70 +50,84 @@ def fold_pieces(
         for level in range(lane_bits()):
             merge_lanes(level)
         if lane() == 0:
-            commit(segment, piece, spilling)
+            place = np.uint64(piece if spilling else segment)
+            commit(place)
 
 
-def fold(
-    target: Target,
-    plan: Plan,
-    values: Sequence[Term] = (),
-    reducer: Reducer = NOTHING,
-    into: Sequence[Array] = (),
-    *,
-    place: Term = SEGMENT,
-    guards: Sequence[Term] = (),
-    stores: Sequence[Store] = (),
-) -> None:
-    """Combine the ``values`` of each segment's elements with the state at ``into[...][place]``.
+class Fold:
+    """The code that combines the ``values`` of each segment's elements with that segment's state.
 
-    Elements that fail a guard are skipped; the others also make the ``stores``. No two segments may
-    share a place: that is what spares the kernel any atomics.
+    Elements that fail a guard are skipped; the others also make the ``stores``.
     """
-    writer = Writer()
-    outputs = [writer.operand(array, written=True) for array in into]
-    stored = [writer.operand(store.array, written=True) for store in stores]
-    state = [variable(f"s{i}", v.dtype) for i, v in enumerate(reducer.identity)]
-    other = [variable(f"o{i}", v.dtype) for i, v in enumerate(reducer.identity)]
 
-    def merge_with(sources: Sequence[str]) -> None:
-        for term, source in zip(other, sources, strict=True):
-            writer.line(f"{term.payload} = {source}")
-        writer.assign(state, reducer.combine(state, other))
+    def __init__(
+        self,
+        values: Sequence[Term] = (),
+        reducer: Reducer = NOTHING,
+        guards: Sequence[Term] = (),
+        stores: Sequence[Store] = (),
+    ) -> None:
+        writer = Writer()
+        outputs = [writer.operand(nth(i, v.dtype), written=True) for i, v in enumerate(reducer.identity)]
+        stored = [writer.operand(store.array, written=True) for store in stores]
+        state = [variable(f"s{i}", v.dtype) for i, v in enumerate(reducer.identity)]
+        other = [variable(f"o{i}", v.dtype) for i, v in enumerate(reducer.identity)]
 
-    writer.hole("start")
-    writer.assign(state, [scalar(v, v.dtype) for v in reducer.identity])
-    writer.hole("absorb")
-    writer.guard(guards)
-    writes = [
-        f"{name}[{writer.value(cast(store.at, np.uint64))}] = {writer.value(cast(store.value, store.array.dtype))}"
-        for name, store in zip(stored, stores, strict=True)
-    ]
-    merge_with([writer.value(cast(value, s.dtype)) for value, s in zip(values, state, strict=True)])
-    for line in writes:
-        writer.line(line)
-    writer.hole("merge_lanes")
-    merge_with([f"exchange({s.payload}, 1 << level)" for s in state])
-    writer.hole("commit")
-    at = writer.value(cast(where(_SPILLING, _PIECE, place), np.uint64))
-    merge_with([f"{output}[{at}]" for output in outputs])
-    for output, s in zip(outputs, state, strict=True):
-        writer.line(f"{output}[{at}] = {s.payload}")
+        def merge_with(sources: Sequence[str]) -> None:
+            for term, source in zip(other, sources, strict=True):
+                writer.line(f"{term.payload} = {source}")
+            writer.assign(state, reducer.combine(state, other))
 
-    compiled, rest = fold_pieces.filled(writer.filling()), writer.arguments[len(into) :]
+        writer.hole("start")
+        writer.assign(state, [scalar(v, v.dtype) for v in reducer.identity])
+        writer.hole("absorb")
+        writer.guard(guards)
+        writes = [(writer.value(cast(s.at, np.uint64)), writer.value(cast(s.value, s.array.dtype))) for s in stores]
+        merge_with([writer.value(cast(value, s.dtype)) for value, s in zip(values, state, strict=True)])
+        for array, (at, value) in zip(stored, writes, strict=True):
+            writer.line(f"{array}[{at}] = {value}")
+        writer.hole("merge_lanes")
+        merge_with([f"exchange({s.payload}, 1 << level)" for s in state])
+        writer.hole("commit")
+        merge_with([f"{output}[place]" for output in outputs])
+        for output, s in zip(outputs, state, strict=True):
+            writer.line(f"{output}[place] = {s.payload}")
+        self.reducer, self._arguments = reducer, writer.arguments[len(outputs) :]
+        self._kernel = fold_pieces.filled(writer.filling())
 
-    def launch(batch: Batch, spilling: bool, arrays: Sequence[Array]) -> None:
-        lanes, work, *pieces = batch
-        compiled(target, len(batch.starts), *pieces, spilling, *arrays, *rest, lanes=lanes, work=work)
+    def __call__(self, target: Target, plan: Plan, into: Sequence[Array] = (), inputs: Any = None) -> None:
+        """Update the states ``into``. Only one group of lanes has each segment, so no atomics are needed."""
+        arguments = bound(self._arguments, inputs)
 
-    # A hub's pieces each leave a state of their own, and a smaller fold combines those.
-    spilled = []
-    if plan.hubs is not None:
-        spilled = reducer.blank(target, len(plan.hubs.starts))
-        launch(plan.hubs, True, spilled)
-    for batch in plan.whole:
-        launch(batch, False, into)
-    if plan.gather is not None and spilled:
-        fold(target, plan.gather, [load(array, ELEMENT) for array in spilled], reducer, into, place=place)
+        def launch(batch: Batch, spilling: bool, states: Sequence[Array]) -> None:
+            lanes, work, *pieces = batch
+            self._kernel(target, len(batch.starts), *pieces, spilling, *states, *arguments, lanes=lanes, work=work)
+
+        # A hub's pieces each leave a state of their own, and a smaller fold combines those.
+        spilled = []
+        if plan.hubs is not None:
+            spilled = self.reducer.blank(target, len(plan.hubs.starts))
+            launch(plan.hubs, True, spilled)
+        for batch in plan.whole:
+            launch(batch, False, into)
+        if plan.gather is not None and spilled:
+            fold_of_states(self.reducer)(target, plan.gather, into, spilled)
+
+
+def nth(index: int, dtype: DTypeLike) -> Operand:
+    """An operand for a launch whose inputs are a list of arrays."""
+    return Operand(np.dtype(dtype), operator.itemgetter(index))
+
+
+def state_loads(reducer: Reducer, at: Term, first: int = 0) -> list[Term]:
+    """The state at an index of the arrays that a launch's inputs hold from ``first`` on."""
+    return [load(nth(i, v.dtype), at) for i, v in enumerate(reducer.identity, first)]
+
+
+@functools.lru_cache(maxsize=256)
+def fold_of_states(reducer: Reducer) -> Fold:
+    """The fold whose elements are states already, and its inputs their arrays."""
+    return Fold(state_loads(reducer, ELEMENT), reducer)
 
 
 @functools.lru_cache(maxsize=256)
@@ -121,18 +136,21 @@ def one_segment(target: Target, count: int) -> Plan:
     return map_arrays(target.asarray, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
 
 
-def evaluate(
-    target: Target, count: int, terms: Sequence[Term], values: Sequence[Term] = (), reducer: Reducer = NOTHING
-) -> tuple[list[Array], list[Array]]:
-    """In one pass over ``count`` elements: an array of each term, and the reduction of ``values``."""
-    arrays, state = [target.xp.empty(count, term.dtype) for term in terms], reducer.blank(target, 1)
-    fold(target, one_segment(target, count), values, reducer, state, stores=[*map(Store, arrays, terms)])
-    return arrays, state
+def evaluate(target: Target, count: int, terms: Sequence[Term]) -> list[Array]:
+    """An array of each term's value at ``count`` elements."""
+    arrays = [target.xp.empty(count, term.dtype) for term in terms]
+    Fold(stores=[*map(Store, arrays, terms)])(target, one_segment(target, count))
+    return arrays
+
+
+@functools.lru_cache(maxsize=256)
+def _merging(reducer: Reducer) -> Fold:
+    at = load(nth(-1, np.int32), ELEMENT)
+    held = state_loads(reducer, at)
+    merged = reducer.combine(held, state_loads(reducer, ELEMENT, len(held)))
+    return Fold(stores=[Store(old.payload, new, at) for old, new in zip(held, merged, strict=True)])
 
 
 def merge_at(target: Target, into: Sequence[Array], places: Array, states: Sequence[Array], reducer: Reducer) -> None:
-    """Combine each of ``states`` with the one at its place, which no other shares."""
-    at = load(places, ELEMENT)
-    merged = reducer.combine([load(array, at) for array in into], [load(array, ELEMENT) for array in states])
-    stores = [Store(array, value, at) for array, value in zip(into, merged, strict=True)]
-    fold(target, one_segment(target, len(places)), stores=stores)
+    """Combine each of ``states`` with the one at its int32 place, which no other shares."""
+    _merging(reducer)(target, one_segment(target, len(places)), inputs=[*into, *states, places])

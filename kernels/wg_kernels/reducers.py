@@ -1,5 +1,6 @@
 """Reducers: how two partial results, each a tuple of terms, become one."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ State = Sequence[Term]
 Combine = Callable[[State, State], State]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reducer:
     identity: tuple[np.generic, ...]
     """The state before any element; it also gives the dtypes."""
@@ -24,8 +25,8 @@ class Reducer:
 
     def blank(self, target: Target, count: int) -> list[Array]:
         """``count`` states that have seen no element, as one array per component."""
-        xp = target.xp
-        return [xp.full(count, v, v.dtype) if v else xp.zeros(count, v.dtype) for v in self.identity]
+        # Not zeros: pages that are mapped lazily fault twice when they are read before they are written.
+        return [target.xp.full(count, value, value.dtype) for value in self.identity]
 
 
 def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -35,7 +36,11 @@ def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def componentwise(ufuncs: Sequence[str], dtypes: Sequence[np.dtype[Any]]) -> Reducer:
     """Reduce each 64-bit component with its own ``add``, ``minimum`` or ``maximum``."""
+    return _componentwise(tuple(ufuncs), tuple(dtypes))
 
+
+@functools.cache
+def _componentwise(ufuncs: tuple[str, ...], dtypes: tuple[np.dtype[Any], ...]) -> Reducer:
     def combine(left: State, right: State) -> State:
         return [
             Term("loose_add", a.dtype, (a, b)) if ufunc == "add" and a.dtype.kind == "f" else apply(ufunc, a, b)

@@ -1,6 +1,8 @@
 """Typed scalar formulas over arrays, which ``codegen`` turns into the statements of a kernel."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,15 @@ UFUNCS = frozenset(
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift""".split()  # noqa: SIM905
 )
 """The NumPy ufuncs that both compilers take."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """Stands for an array that is found at each launch, so that the code around it is generated once."""
+
+    dtype: np.dtype[Any]
+    fetch: Callable[[Any], Array]
+    """Given whatever the launch was given as its ``inputs``."""
 
 
 class Term:
@@ -44,7 +55,7 @@ def scalar(value: Any, dtype: DTypeLike) -> Term:
     return Term("scalar", dtype, payload=np.dtype(dtype).type(value))
 
 
-def load(array: Array, index: Term) -> Term:
+def load(array: "Array | Operand", index: Term) -> Term:
     return Term("load", array.dtype, (index,), array)
 
 
@@ -102,9 +113,9 @@ def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     return where(apply("equal", b, zero), apply("divide", a, b), quotient), where(overshot, apply("add", rest, b), rest)
 
 
-def contains(ordered: Array, value: Term) -> Term:
-    """Whether ``value`` is in a sorted array whose length is a power of two, by bisection."""
-    at, step = scalar(0, np.int64), len(ordered) // 2
+def contains(ordered: Operand, count: int, value: Term) -> Term:
+    """Whether ``value`` is in a sorted array whose ``count`` is a power of two, by bisection."""
+    at, step = scalar(0, np.int64), count // 2
     while step:
         further = offset(at, step)
         at, step = where(apply("less_equal", load(ordered, further), value), further, at), step // 2

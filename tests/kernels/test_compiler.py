@@ -117,7 +117,7 @@ def test_two_expressions_never_share_code_but_two_constants_do(device, tmp_path)
         from wg_kernels.targets import get_target
         from wg_kernels.terms import ELEMENT, apply, scalar
         term = apply("{ufunc}", ELEMENT, scalar({constant}, np.int64))
-        print(evaluate(get_target("{device}"), 3, [term])[0][0].tolist())
+        print(evaluate(get_target("{device}"), 3, [term])[0].tolist())
     """
 
     def run(ufunc, constant):

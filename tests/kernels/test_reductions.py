@@ -4,7 +4,7 @@ import pytest
 
 from wg_kernels import pieces
 from wg_kernels.by_table import reduce_in_table
-from wg_kernels.fold import fold, one_segment
+from wg_kernels.fold import Fold, one_segment
 from wg_kernels.reducers import componentwise, lexicographic, without_identity
 from wg_kernels.targets.base import to_numpy
 from wg_kernels.terms import ELEMENT, apply, load, scalar
@@ -26,14 +26,14 @@ def test_segments_of_every_size_fold_as_pandas_groups_do(target, tuned_for, long
 
     reducer = componentwise(["add", "maximum"], [INT64, FLOAT64])
     states = reducer.blank(target, len(SIZES))
-    fold(target, plan, [a, b], reducer, states, guards=guards)
+    Fold([a, b], reducer, guards)(target, plan, states)
     groups = live.groupby("segment")
     assert to_numpy(states[0]).tolist() == groups["a"].sum().reindex(range(len(SIZES)), fill_value=0).tolist()
     assert to_numpy(states[1]).tolist() == groups["b"].max().reindex(range(len(SIZES)), fill_value=-np.inf).tolist()
 
     reducer = without_identity(lexicographic("minimum"), [INT64, FLOAT64])
     states = reducer.blank(target, len(SIZES))
-    fold(target, plan, [a, b, scalar(True, bool)], reducer, states, guards=guards)
+    Fold([a, b, scalar(True, bool)], reducer, guards)(target, plan, states)
     first, (least_a, least_b, seen) = live.sort_values(["a", "b"]).groupby("segment").first(), map(to_numpy, states)
     assert np.flatnonzero(seen).tolist() == first.index.tolist()
     assert (least_a[seen].tolist(), least_b[seen].tolist()) == (first["a"].tolist(), first["b"].tolist())

@@ -36,7 +36,7 @@ def test_every_ufunc_gives_numpys_values_and_dtype(target, dtypes):
         if name != "power" or dtypes[-1].kind == "f":
             with np.errstate(all="ignore"):
                 cases[name] = ufunc(*(x.astype(d) for x, d in zip((a, b), dtypes[:-1], strict=False)))
-    found = evaluate(target, len(a), [apply(name, *loads[: getattr(np, name).nin]) for name in cases])[0]
+    found = evaluate(target, len(a), [apply(name, *loads[: getattr(np, name).nin]) for name in cases])
     wrong = []
     for (name, expected), array in zip(cases.items(), map(to_numpy, found), strict=True):
         assert array.dtype == expected.dtype, name
@@ -52,5 +52,5 @@ def test_every_ufunc_gives_numpys_values_and_dtype(target, dtypes):
 def test_a_multiply_and_an_add_round_twice(target):
     a, b = np.random.default_rng(0).random((2, 1000), np.float32)
     x, y = (load(target.asarray(array), ELEMENT) for array in (a, b))
-    (found,), _ = evaluate(target, len(a), [apply("add", apply("multiply", x, y), x)])
+    (found,) = evaluate(target, len(a), [apply("add", apply("multiply", x, y), x)])
     assert (to_numpy(found) == a * b + a).all()

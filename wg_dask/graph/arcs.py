@@ -1,21 +1,21 @@
 """List a partition's arcs as a plain table, with columns computed from expressions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from wg_dask.graph.expressions import READS, Expr
 from wg_dask.graph.partition import PLAN
 from wg_dask.graph.scan import Adjacency, Scan, prepare
-from wg_dask.graph.scope import Scope
-from wg_dask.graph.state import ARCS, GraphState
+from wg_dask.graph.scope import Scope, output_stores
+from wg_dask.graph.state import GraphState
+from wg_dask.graph.values import Value
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.node import Node
-from wg_kernels.fold import Store, fold
+from wg_kernels.fold import Fold
 from wg_kernels.targets import Target
 from wg_kernels.terms import scalar
 
@@ -23,13 +23,12 @@ from wg_kernels.terms import scalar
 def _infer(
     part: TableSpec, *tables: TableSpec, scan: Scan, computed: Mapping[str, Expr], copied: Sequence[str]
 ) -> TableSpec:
-    specs = {key: spec for (_, key), spec in zip(scan.columns, tables, strict=True)}
-    types = Scope.of_types({ARCS: part, **specs})
+    specs = dict(zip(scan.columns, tables, strict=True))
 
     def field(expr: Expr) -> Field:
         if expr.op in READS:
-            return specs[expr.args[0].table].fields[expr.args[0].column]
-        return Field(types.value(expr).type)
+            return specs[expr.op, expr.args[0].table].fields[expr.args[0].column]
+        return Field(scan.scope(tables).value(expr).type)
 
     fields = {name: field(expr) for name, expr in computed.items()} | {n: part.fields[n] for n in copied}
     return TableSpec(Range(0, part.rows.hi) if scan.guards else part.rows, fields)
@@ -51,18 +50,25 @@ def list_arcs(
     copied: Sequence[str],
 ) -> Table:
     """The arcs that pass the guards, in order: the ``computed`` columns, then the ``copied`` attributes."""
-    xp, scope = target.xp, scan.scope(target, part, tables)
-    values = {name: scope.value(expr) for name, expr in computed.items()}
-    stores = [Store(xp.empty(len(part), value.term.dtype), value.term) for value in values.values()]
-    passed = [Store(xp.zeros(len(part), np.bool_), scalar(True, np.bool_))] if scan.guards else []
-    guards = [scope.term(guard) for guard in scan.guards]
-    fold(target, part.extras[PLAN].get(target), guards=guards, stores=stores + passed)
+
+    def make(scope: Scope) -> tuple[Fold, list[Value]]:
+        values = [scope.value(expr) for expr in computed.values()]
+        terms = [value.term for value in values] + [scalar(True, np.bool_)] * bool(scan.guards)
+        return Fold(guards=scope.terms(scan.guards), stores=output_stores(terms)), values
+
+    xp, inputs = target.xp, scan.inputs(target, part, tables)
+    fold, values = scan.compiled(inputs, make)
+    arrays = [xp.empty(len(part), value.term.dtype) for value in values]
+    passed = [xp.zeros(len(part), np.bool_)] if scan.guards else []
+    fold(target, part.extras[PLAN].get(target), inputs=inputs._replace(outputs=arrays + passed))
     columns = {
-        name: replace(Column(value.type, Block(store.array)), labels=value.labels)
-        for (name, value), store in zip(values.items(), stores, strict=True)
+        name: Column(
+            v.type, Block(array), None, v.source and inputs.tables[e.op, v.source.table][v.source.column].labels
+        )
+        for (name, e), v, array in zip(computed.items(), values, arrays, strict=True)
     }
     table = Table({**columns, **part.select(copied).columns})
-    return table.take(target, xp.flatnonzero(passed[0].array)) if passed else table
+    return table.take(target, xp.flatnonzero(passed[0])) if passed else table
 
 
 def arc_tables(

@@ -17,7 +17,7 @@ from wg_dask.runtime.errors import ArgumentError, DataError
 from wg_dask.runtime.node import Node
 from wg_kernels import csr
 from wg_kernels.arrays import bits_for, differs, run_offsets, take
-from wg_kernels.fold import fold
+from wg_kernels.fold import Fold
 from wg_kernels.language import Array
 from wg_kernels.pieces import plan_pieces
 from wg_kernels.reducers import componentwise, wide
@@ -100,13 +100,15 @@ def _infer_partition(arcs: TableSpec, vertices: int, duplicates: str, ordered: b
 def _partition_tiling(call: Call) -> Tiling:
     attrs = call.output.row_bytes - 4
     copies = 1 if call.attrs["duplicates"] == "keep" else 2
-    index = 3 * sum(extra.max_nbytes for extra in call.output.extras.values())
-    return Tiling(call.input_bytes, max(call.rows * _sort_bytes(call), call.rows * (21 + attrs) * copies + index))
+    index = (2 if call.attrs["ordered"] else 3) * sum(extra.max_nbytes for extra in call.output.extras.values())
+    # Breaking ties takes more, and every arc may have one.
+    sorting = _sort_bytes(call) + 16 * (call.attrs["ordered"] and attrs > 0)
+    return Tiling(call.input_bytes, max(call.rows * sorting, call.rows * (21 + attrs) * copies + index))
 
 
 @operator(_infer_partition, _partition_tiling)
 def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, ordered: bool, tuned_for: str) -> Table:
-    """A partition of packed arcs. With ``ordered``, parallel arcs are put in the order of their attributes."""
+    """A partition of packed arcs. Unless ``ordered``, canonical order gives way to the one that scans fastest."""
     bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
     if rest.columns:
         keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ordered else [])
@@ -117,7 +119,12 @@ def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, o
         target.sort(keys)
     if duplicates != "keep":
         keys, rest = _settle_duplicates(target, keys, rest, duplicates, bits)
-    return make_partition(target, csr.compress(target, keys, bits), rest.columns, tuned_for)
+    rows = csr.compress(target, keys, bits)
+    del keys
+    if not ordered:
+        rows, order = csr.longest_rows_first(target, rows, plan_pieces(target, rows.offsets))
+        rest = rest.take(target, order)
+    return make_partition(target, rows, rest.columns, tuned_for)
 
 
 def _comparands(target: Target, table: Table) -> list[Array]:
@@ -142,7 +149,7 @@ def _settle_duplicates(target: Target, keys: Array, rest: Table, how: str, bits:
         weights = rest.array(target, WEIGHT)
         reducer = componentwise([COMBINERS[how]], [wide(weights.dtype)])
         (combined,) = state = reducer.blank(target, len(offsets) - 1)
-        fold(target, plan_pieces(target, offsets), [load(weights, ELEMENT)], reducer, state)
+        Fold([load(weights, ELEMENT)], reducer)(target, plan_pieces(target, offsets), state)
         column = Column.of(combined if how == "sum" else combined.astype(weights.dtype))
         rest = Table({WEIGHT: column if how == "sum" else Column(rest[WEIGHT].type, column.values)})
     return take(target, keys, offsets[:-1]), rest

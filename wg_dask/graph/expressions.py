@@ -100,7 +100,7 @@ class Expr:
     def __float__(self) -> float:
         raise DTypeError(f"{self!r} has a value only inside the edge loop: use NumPy's functions, or astype")
 
-    __int__ = __index__ = __float__  # type: ignore[assignment]
+    __int__ = __index__ = __float__
 
     def __repr__(self) -> str:
         if self.op == "constant":

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import read_total
 from wg_dask.runtime.errors import ConvergenceError
+from wg_dask.runtime.node import Node, ancestry
 from wg_dask.runtime.progress import progress
 from wg_dask.runtime.schedule import start
 
 MOST_UNWATCHED = 8
+_KINDS = ("properties", "totals")
 
 
 def iterate(
@@ -17,13 +21,17 @@ def iterate(
 ) -> GraphState:
     """Apply ``sweep`` until the total ``change`` that it leaves is under ``tol``; with 0, ``max_iter`` times.
 
+    The sweep must be the same formulas each time: what varies has to be in properties and totals.
     Reading the change stalls the GPU or the cluster, so sweeps that cannot be the last, to judge by how
     fast it has been falling, go unwatched.
     """
-    due, before = (1 if tol else MOST_UNWATCHED), (0, math.inf)
+    due, watched = (1 if tol else MOST_UNWATCHED), (0, math.inf)
     with progress(label, max_iter, "sweep") as step:
         for done in range(1, max_iter + 1):
-            g = sweep(g)
+            before, g = g, sweep(g)
+            # The first sweep may build what it walks; from the second on, all are alike.
+            sweep = _Replay(before, g) if done == 2 else sweep
+            del before
             start([g.tables[g.totals["change"].table]], "arranging edges" if done == 1 else None)
             if done < min(due, max_iter):
                 step()
@@ -32,13 +40,44 @@ def iterate(
             step(change=change)
             if change < tol:
                 return g
-            due, before = done + _unwatched(before, (done, change), tol), (done, change)
+            due, watched = done + _unwatched(watched, (done, change), tol), (done, change)
     if tol:
         raise ConvergenceError(
-            f"{label} did not converge in max_iter={max_iter} sweeps: the last changed it by {before[1]:.3g}, "
+            f"{label} did not converge in max_iter={max_iter} sweeps: the last changed it by {watched[1]:.3g}, "
             f"and tol is {tol:g}. Raise either"
         )
     return g
+
+
+class _Replay:
+    """A sweep that has been planned once, applied to later states of the graph without planning it again."""
+
+    def __init__(self, before: GraphState, after: GraphState) -> None:
+        def refer(node: Node) -> Node | Any:
+            """Its key if the node differs from sweep to sweep. Holding an old one would hold its memory."""
+            return node.key if node.key in renewed or (node.pending and node.key not in before.tables) else node
+
+        renewed = {key for key in before.tables if key not in after.tables}
+        self._inputs = {
+            p.table: (kind, n) for kind in _KINDS for n, p in getattr(before, kind).items() if p.table in renewed
+        }
+        made = [node for key, node in after.tables.items() if key not in before.tables]
+        self._steps = [
+            (node.key, node.name, node.spec, node.function, [refer(parent) for parent in node.inputs], node.home)
+            for node in ancestry(made)
+            if node.pending and node.key not in before.tables
+        ]
+        self._after = replace(after, tables={key: refer(node) for key, node in after.tables.items()})
+
+    def __call__(self, g: GraphState) -> GraphState:
+        twins = {key: g.tables[getattr(g, kind)[name].table] for key, (kind, name) in self._inputs.items()}
+        for key, name, spec, function, inputs, home in self._steps:
+            twins[key] = Node(name, spec, function, [twins.get(parent, parent) for parent in inputs], home)
+        keys = {key: twins[key].key if key in twins else key for key in self._after.tables}
+        named: dict[str, Any] = {
+            kind: {n: p._replace(table=keys[p.table]) for n, p in getattr(self._after, kind).items()} for kind in _KINDS
+        }
+        return replace(self._after, tables={keys[k]: twins.get(k, n) for k, n in self._after.tables.items()}, **named)
 
 
 def _unwatched(before: tuple[int, float], now: tuple[int, float], tol: float) -> int:

@@ -121,13 +121,14 @@ def reduce_pairs(
     """A state for each key of a partition. After the scan's tables come the keys' dictionaries."""
     reducer, radixes = reduction.reducer(), [_radix(known) for known in tables[-len(codes) :]]
     keys, states = target.xp.empty(0, np.int64), reducer.blank(target, 0)
-    if not scan.is_idle(target, part, tables):
-        scope, key = scan.scope(target, part, tables), scalar(0, np.int64)
-        for code, radix in zip(codes, radixes, strict=True):
-            key = apply("add", apply("multiply", key, scalar(radix, np.int64)), cast(scope.term(code), np.int64))
-        values, guards = ([scope.term(expr) for expr in exprs] for exprs in (reduction.inputs, scan.guards))
+    inputs = scan.inputs(target, part, tables)
+    if not scan.is_idle(inputs):
+        coded, values, guards = scan.compiled(inputs, lambda s: [*map(s.terms, (codes, reduction.inputs, scan.guards))])
+        key = scalar(0, np.int64)
+        for code, radix in zip(coded, radixes, strict=True):
+            key = apply("add", apply("multiply", key, scalar(radix, np.int64)), cast(code, np.int64))
         plan = part.extras[PLAN].get(target)
-        keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile)
+        keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile, inputs)
     return Table({KEY: Column.of(keys), **state_columns(states, reduction)})
 
 

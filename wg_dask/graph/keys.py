@@ -52,4 +52,5 @@ def encode(g: GraphState, key: Expr, name: str) -> Key:
             known,
             [kept(encode_keys(table, known, name=prop.column)) for table in tables],
         )
-    return Key(name, key.op, field, *shared["key", prop.column], field.distinct(g.specs[prop.table].rows.hi))
+    known, codes = shared["key", prop.column]
+    return Key(name, key.op, field, known, codes, field.distinct(g.specs[prop.table].rows.hi))

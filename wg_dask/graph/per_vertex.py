@@ -1,6 +1,8 @@
 """Reduce the arcs of each vertex, or of the whole graph."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,20 @@ from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.convert import value_at
-from wg_dask.ops.operator import Call, Tiling, operator, scratch
+from wg_dask.ops.operator import Call, Tiling, kept, operator, scratch, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime import machine
-from wg_dask.runtime.node import Node
+from wg_dask.runtime.config import settings
+from wg_dask.runtime.node import Node, same
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import store
-from wg_kernels.fold import evaluate, fold, merge_at
+from wg_kernels.arrays import take
+from wg_kernels.csr import invert
+from wg_kernels.fold import Fold, fold_of_states, merge_at, one_segment
 from wg_kernels.language import Array
+from wg_kernels.pieces import LONGEST_PIECE
 from wg_kernels.targets import Target
-from wg_kernels.terms import ELEMENT, load
 
 
 def states_of(target: Target, table: Table, reduction: Reduction) -> list[Array]:
@@ -37,57 +42,118 @@ def _infer_rows(part: TableSpec, *tables: TableSpec, scan: Scan, reduction: Redu
     return TableSpec(Range(0, row_count(part)), {ROWS: Field.of(np.int32), **reduction.state_fields})
 
 
+def _rows_workspace(part: TableSpec, reduction: Reduction) -> int:
+    return (row_count(part) + 2 * part.rows.hi // LONGEST_PIECE) * reduction.state_bytes
+
+
 def _rows_tiling(call: Call) -> Tiling:
-    hubs = call.inputs[0].extras[PLAN].max_nbytes // 16 - row_count(call.inputs[0])
-    states = call.output.rows.hi + max(hubs, call.rows >> 10)
-    return Tiling(call.attrs["scan"].reads(call), states * call.attrs["reduction"].state_bytes)
+    return Tiling(call.attrs["scan"].reads(call), _rows_workspace(call.inputs[0], call.attrs["reduction"]))
+
+
+def _fold_rows(target: Target, part: Table, *tables: Table, scan: Scan, reduction: Reduction) -> list[Array]:
+    """A state for each row of a partition, and then a blank one."""
+    reducer, inputs = reduction.reducer(), scan.inputs(target, part, tables)
+    states = reducer.blank(target, len(part.extras[ROWS]) + 1)
+    if not scan.is_idle(inputs):
+        fold = scan.compiled(inputs, lambda s: Fold(s.terms(reduction.inputs), reducer, s.terms(scan.guards)))
+        fold(target, part.extras[PLAN].get(target), states, inputs)
+    return states
 
 
 @operator(_infer_rows, _rows_tiling)
 def reduce_rows(target: Target, part: Table, *tables: Table, scan: Scan, reduction: Reduction) -> Table:
-    """A state for each row of a partition."""
-    reducer, rows = reduction.reducer(), part.extras[ROWS]
-    states = reducer.blank(target, len(rows))
-    if not scan.is_idle(target, part, tables):
-        scope = scan.scope(target, part, tables)
-        values, guards = ([scope.term(expr) for expr in exprs] for exprs in (reduction.inputs, scan.guards))
-        fold(target, part.extras[PLAN].get(target), values, reducer, states, guards=guards)
-    return Table({ROWS: Column(Field.of(np.int32).type, rows), **state_columns(states, reduction)})
+    states = [state[:-1] for state in _fold_rows(target, part, *tables, scan=scan, reduction=reduction)]
+    return Table({ROWS: Column(Field.of(np.int32).type, part.extras[ROWS]), **state_columns(states, reduction)})
+
+
+def _scan(g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr]) -> tuple[Scan, list[list[Node]]]:
+    return prepare(g, adjacency(g, side, [*reduction.inputs, *guards]), reduction.inputs, guards)
 
 
 def row_states(
     g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr]
 ) -> tuple[Sequence[Node], list[Node]]:
     """The partitions by ``side``, and the states of the rows of each."""
-    walk = adjacency(g, side, [*reduction.inputs, *guards])
-    scan, inputs = prepare(g, walk, reduction.inputs, guards)
-    return walk.parts, [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
+    scan, inputs = _scan(g, side, reduction, guards)
+    return [nodes[0] for nodes in inputs], [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
 
 
 def _outputs(reduction: Reduction) -> dict[str, Field]:
     return {name: Field(output.type) for name, output in reduction.outputs.items()}
 
 
-def _infer_vertices(*partials: TableSpec, reduction: Reduction, vertices: int) -> TableSpec:
+def _infer_vertices(*inputs: TableSpec, reduction: Reduction, vertices: int, **attrs: Any) -> TableSpec:
     return TableSpec(Range.of(vertices), _outputs(reduction))
 
 
+def _vertex_bytes(reduction: Reduction) -> int:
+    """A vertex's state, and its outputs that are not the state itself."""
+    converted = (8 if o.divisor is not None else Field(o.type).row_bytes % 8 for o in reduction.outputs.values())
+    return reduction.state_bytes + sum(converted)
+
+
 def _vertices_tiling(call: Call) -> Tiling:
-    reduction = call.attrs["reduction"]
-    converted = sum(f.row_bytes for f in call.output.fields.values() if f.row_bytes != 8)
-    converted += sum(8 for output in reduction.outputs.values() if output.divisor is not None)
-    return Tiling(max(s.max_nbytes for s in call.inputs), call.output.rows.hi * (reduction.state_bytes + converted))
+    return Tiling(max(s.max_nbytes for s in call.inputs), call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]))
+
+
+def _by_partition(scan: Scan, inputs: Sequence[Any]) -> list[tuple[Any, ...]]:
+    width = 1 + len(scan.columns)
+    return [tuple(inputs[start : start + width]) for start in range(0, len(inputs), width)]
+
+
+def _sweep_tiling(call: Call) -> Tiling:
+    each = [_rows_tiling(replace(call, inputs=inputs)) for inputs in _by_partition(call.attrs["scan"], call.inputs)]
+    states = call.output.rows.hi * _vertex_bytes(call.attrs["reduction"])
+    return Tiling(max(tiling.reads for tiling in each), states + max(tiling.workspace for tiling in each))
+
+
+def _collect(target: Target, partials: Iterable[Callable[[], Table]], reduction: Reduction, vertices: int) -> Table:
+    """One row for every vertex. A hub that spans partitions has a state in each."""
+    reducer = reduction.reducer()
+    merged = reducer.blank(target, vertices)
+    for get in partials:
+        with store.holding():
+            partial = get()
+            merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
+            del partial
+    return Table(reduction.finish(target, merged, {}))
 
 
 @operator(_infer_vertices, _vertices_tiling)
 def collect_vertices(target: Target, *partials: Table, reduction: Reduction, vertices: int) -> Table:
-    """One row for every vertex. A hub that spans partitions has a state in each."""
-    reducer = reduction.reducer()
-    merged = reducer.blank(target, vertices)
-    for partial in partials:
-        with store.holding():
-            merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
-    return Table(reduction.finish(target, merged, {}))
+    return _collect(target, (functools.partial(same, partial) for partial in partials), reduction, vertices)
+
+
+@operator(_infer_vertices, _sweep_tiling)
+def sweep_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, vertices: int) -> Table:
+    """``reduce_rows`` on each partition in turn, collected as it goes. ``inputs`` are those of each."""
+    reduce = functools.partial(reduce_rows.run, target, scan=scan, reduction=reduction)
+    return _collect(
+        target, (functools.partial(reduce, *each) for each in _by_partition(scan, inputs)), reduction, vertices
+    )
+
+
+@operator(
+    lambda part, vertices: TableSpec(Range.of(vertices), {ROWS: Field.of(np.int32)}),
+    lambda call: Tiling(4 * row_count(call.inputs[0]), call.output.max_nbytes + 12 * row_count(call.inputs[0])),
+)
+def place_vertices(target: Target, part: Table, vertices: int) -> Table:
+    """Each vertex's row in the partition or, if it has none, the one after the last."""
+    rows = part.extras[ROWS].get(target)
+    return Table.of(rows=invert(target, rows, vertices, missing=len(rows)))
+
+
+def _gather_tiling(call: Call) -> Tiling:
+    sweep = _sweep_tiling(replace(call, inputs=call.inputs[:-1]))
+    return replace(sweep, reads=sweep.reads + call.inputs[-1].max_nbytes)
+
+
+@operator(_infer_vertices, _gather_tiling)
+def gather_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, vertices: int) -> Table:
+    """``sweep_rows`` for a lone partition, whose states are gathered by the last input, twice as fast as merging."""
+    states = _fold_rows(target, *inputs[:-1], scan=scan, reduction=reduction)
+    rows = inputs[-1].array(target, ROWS)
+    return Table(reduction.finish(target, [take(target, state, rows) for state in states], {}))
 
 
 def reduce_per_vertex(g: GraphState, side: str, **aggregates: Aggregate) -> GraphState:
@@ -96,14 +162,26 @@ def reduce_per_vertex(g: GraphState, side: str, **aggregates: Aggregate) -> Grap
     A vertex with no such arc gets the reducer's identity: 0 for a sum.
     """
     reduction = from_aggregates(g, aggregates)
-    partials = row_states(g, side, reduction, g.guards)[1]
-    return g.with_table(collect_vertices(*partials, reduction=reduction, vertices=g.num_vertices))
+    scan, inputs = _scan(g, side, reduction, g.guards)
+    attrs = {"reduction": reduction, "vertices": g.num_vertices}
+    if len(inputs) == 1 and g.num_vertices <= tile_rows(_vertex_bytes(reduction) + 12):
+        part = inputs[0][0]
+        if ROWS not in part.derived:
+            part.derived[ROWS] = kept(place_vertices(part, vertices=g.num_vertices))
+        return g.with_table(gather_rows(*inputs[0], part.derived[ROWS], scan=scan, **attrs))
+    # With one process and room for every vertex's state, the partitions need no results of their own.
+    if len(settings().workers) <= 1 and g.num_vertices <= tile_rows(_vertex_bytes(reduction) + 8):
+        return g.with_table(sweep_rows(*(node for nodes in inputs for node in nodes), scan=scan, **attrs))
+    partials = [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
+    return g.with_table(collect_vertices(*partials, **attrs))
 
 
 @operator(lambda states, reduction: TableSpec(Range.of(1), reduction.state_fields), scratch(1))
 def reduce_states(target: Target, states: Table, reduction: Reduction) -> Table:
-    loads = [load(array, ELEMENT) for array in states_of(target, states, reduction)]
-    return Table(state_columns(evaluate(target, len(states), [], loads, reduction.reducer())[1], reduction))
+    reducer = reduction.reducer()
+    whole = reducer.blank(target, 1)
+    fold_of_states(reducer)(target, one_segment(target, len(states)), whole, states_of(target, states, reduction))
+    return Table(state_columns(whole, reduction))
 
 
 def _read_states(table: Table) -> list[Any]:

@@ -1,7 +1,8 @@
 """A reduction as a record: what to compute on each edge, how to combine it, and how to finish."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from wg_dask.graph import values
 from wg_dask.graph.expressions import Aggregate, Expr, Property, as_expr
-from wg_dask.graph.scope import Scope
+from wg_dask.graph.scope import Scope, new_token, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.spec import Field
 from wg_dask.ops.table import Column, Table
@@ -51,15 +52,16 @@ class Reduction:
     formula: tuple[Expr, ...] = ()
     """The user's function, traced on two states."""
     init: tuple[Any, ...] | None = None
+    token: str = field(default_factory=new_token, init=False)
 
     def reducer(self) -> Reducer:
         if self.ufuncs is not None:
             return reducers.componentwise(self.ufuncs, self.dtypes)
         combine = reducers.lexicographic(self.extreme) if self.extreme else self._combine_by_formula
-        return reducers.without_identity(combine, self.dtypes)
+        return remembered(self.token, lambda: reducers.without_identity(combine, self.dtypes))
 
     def _combine_by_formula(self, left: State, right: State) -> State:
-        scope = Scope.of_types({}, [*left, *right])
+        scope = Scope({}, states=[*left, *right])
         return [cast(scope.term(expr), dtype) for expr, dtype in zip(self.formula, self.dtypes, strict=True)]
 
     @property
@@ -67,7 +69,7 @@ class Reduction:
         """What each edge gives the reducer: the values, and the flag of one that has no identity."""
         return self.values if self.ufuncs is not None else (*self.values, ONE)
 
-    @property
+    @functools.cached_property
     def state_fields(self) -> dict[str, Field]:
         dtypes = self.dtypes if self.ufuncs is not None else (*self.dtypes, np.dtype(np.bool_))
         return {f"state_{i}": Field.of(dtype) for i, dtype in enumerate(dtypes)}
@@ -89,7 +91,7 @@ class Reduction:
         if self.init is not None:
             given = [scalar(value, array.dtype) for value, array in zip((*self.init, True), states, strict=False)]
             folded = self.reducer().combine(given, [load(array, ELEMENT) for array in states])
-            states = evaluate(target, len(states[0]), folded)[0]
+            states = evaluate(target, len(states[0]), folded)
         columns = {}
         for name, output in self.outputs.items():
             array = states[output.state] if output.divisor is None else states[output.state] / states[output.divisor]
@@ -196,7 +198,7 @@ def _with_formula(reduction: Reduction, function: Callable[..., Any], is_tuple: 
     formula, dtypes = tuple(map(as_expr, result if is_tuple else [result])), reduction.dtypes
     # The state widens until the function's result fits it, as when it divides integers.
     while True:
-        scope = Scope.of_types({}, [scalar(0, dtype) for dtype in dtypes * 2])
+        scope = Scope({}, states=[scalar(0, dtype) for dtype in dtypes * 2])
         wider = tuple(np.promote_types(d, scope.term(e).dtype) for d, e in zip(dtypes, formula, strict=True))
         if wider == dtypes:
             break

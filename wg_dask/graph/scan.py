@@ -1,25 +1,29 @@
 """Run a formula over every arc: which tables a partition's task needs, and how it reads them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from wg_dask.graph.expressions import READS, Expr, leaves, side_of
 from wg_dask.graph.partition import DST, PLAN, ROWS, SRC, row_count
-from wg_dask.graph.scope import Scope, Slot
+from wg_dask.graph.scope import Inputs, Scope, Slot, block_operand, new_token, remembered
 from wg_dask.graph.state import ARCS, GraphState
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.store import DEVICE, HOST
-from wg_kernels.fold import evaluate
+from wg_kernels.fold import Fold, one_segment
 from wg_kernels.reducers import componentwise
 from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, SEGMENT, Term, load, scalar
+
+T = TypeVar("T")
+NEAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part.extras[ROWS])
+FAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part[DST].values)
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,14 @@ def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec]
 
 @dataclass(frozen=True)
 class Scan:
-    """The part of an edge operator's attributes that says how to read. Its inputs are a partition, then
-    one table for each of ``columns``."""
+    """The attribute that tells an edge operator how to read. Its inputs are a partition, then a table for
+    each of ``columns``."""
 
     side: str
     guards: tuple[Expr, ...]
     columns: Mapping[Slot, Sequence[str]]
     reads_far_ends: bool
+    token: str = field(default_factory=new_token)
 
     def reads(self, call: Call) -> int:
         """The bytes that the task fetches."""
@@ -63,29 +68,34 @@ class Scan:
         index = part.extras[PLAN].max_nbytes + 4 * row_count(part) + 4 * call.rows * self.reads_far_ends
         return index + bytes_read(self.columns, call.inputs[1 : 1 + len(self.columns)])
 
-    def scope(self, target: Target, part: Table, tables: Sequence[Table], row: Term = SEGMENT) -> Scope:
-        def index(side: str) -> Term:
-            if side == self.side:
-                return load(part.extras[ROWS].get(target), row)
-            if side in (SRC, DST):
-                return load(part.array(target, DST), ELEMENT)
-            return ELEMENT if side == "edge" else scalar(0, np.int64)
+    def inputs(self, target: Target, part: Table, tables: Sequence[Table]) -> Inputs:
+        return Inputs(target, dict(zip(self.columns, tables, strict=False)), part)
 
-        return Scope.over(target, list(self.columns), tables[: len(self.columns)], index)
+    def scope(self, specs: Iterable[TableSpec], row: Term = SEGMENT) -> Scope:
+        near, far = load(NEAR_ENDS, row), load(FAR_ENDS, ELEMENT)
+        by_key = {key: spec for (_, key), spec in zip(self.columns, specs, strict=False)}
+        return Scope(by_key, {SRC: far, DST: far, self.side: near})
 
-    def is_idle(self, target: Target, part: Table, tables: Sequence[Table]) -> bool:
+    def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT) -> T:
+        """What ``make`` gives, once for all the partitions that have nulls in the same columns."""
+        nulls = tuple(not column.valid for table in inputs.tables.values() for column in table.columns.values())
+        return remembered(
+            (self.token, row, nulls), lambda: make(self.scope((t.spec for t in inputs.tables.values()), row))
+        )
+
+    def is_idle(self, inputs: Inputs) -> bool:
         """Whether no row can pass the guards, which spares fetching arcs that are not resident."""
-        if part[DST].values.tier == (HOST if target.name == "cpu" else DEVICE):
+        target, part = inputs.target, inputs.part
+        if not self.guards or part[DST].values.tier == (HOST if target.name == "cpu" else DEVICE):
             return False
         on_rows = [c for c in _conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}]
         if not on_rows:
             return False
-        active = on_rows[0]
-        for condition in on_rows[1:]:
-            active &= condition
-        term = self.scope(target, part, tables, ELEMENT).term(active)
         counter = componentwise(["add"], [np.dtype(np.int64)])
-        return not evaluate(target, len(part.extras[ROWS]), [], [term], counter)[1][0][0]
+        count = self.compiled(inputs, lambda scope: Fold([scalar(1, np.int64)], counter, scope.terms(on_rows)), ELEMENT)
+        active = counter.blank(target, 1)
+        count(target, one_segment(target, len(part.extras[ROWS])), active, inputs)
+        return not active[0][0]
 
 
 def _conjuncts(conditions: Iterable[Expr]) -> list[Expr]:

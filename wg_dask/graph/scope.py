@@ -1,70 +1,82 @@
-"""Lower an expression to terms that read real columns, or empty ones when only its type is wanted."""
+"""Lower expressions to terms. That takes only the tables' specs: their arrays are fetched at each launch."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import itertools
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from wg_dask.graph import values
 from wg_dask.graph.expressions import READS, Expr, Property
 from wg_dask.graph.values import Value
-from wg_dask.ops.spec import Field, TableSpec
-from wg_dask.ops.table import Column, Table
-from wg_dask.ops.types import is_number
-from wg_kernels.targets import Target, get_target
-from wg_kernels.terms import ELEMENT, Term, cast, load
+from wg_dask.ops.spec import TableSpec
+from wg_dask.ops.table import Table
+from wg_dask.ops.types import is_number, is_text, storage_dtype
+from wg_dask.runtime.block import Block
+from wg_kernels.fold import Store
+from wg_kernels.language import Array
+from wg_kernels.targets import Target
+from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar
 
+T = TypeVar("T")
 Slot = tuple[str, Any]
 """A side, and the key of a table that is read on that side."""
 
 
-class Scope:
-    """``column`` finds what a leaf reads; ``index`` gives the row to read for a side.
+class Inputs(NamedTuple):
+    """What a launch's operands fetch their arrays from."""
 
-    An array is fetched only when an expression reads it.
-    """
+    target: Target
+    tables: Mapping[Slot, Table]
+    part: Any = None
+    outputs: Sequence[Array] = ()
+
+
+def block_operand(dtype: DTypeLike, find: Callable[[Inputs], Any]) -> Operand:
+    def fetch(inputs: Inputs) -> Array:
+        block: Block = find(inputs)
+        return block.get(inputs.target)
+
+    return Operand(np.dtype(dtype), fetch)
+
+
+def output_stores(terms: Sequence[Term]) -> list[Store]:
+    """Write each term to the array in its place among the launch's outputs."""
+
+    def store(i: int, term: Term) -> Store:
+        return Store(Operand(term.dtype, lambda inputs: inputs.outputs[i]), term)
+
+    return list(itertools.starmap(store, enumerate(terms)))
+
+
+class Scope:
+    """``specs`` has each table by its key; ``ends`` gives the positions of an arc's ends, by side."""
 
     def __init__(
-        self,
-        target: Target,
-        column: Callable[[str, Property], Column],
-        index: Callable[[str], Term],
-        states: Sequence[Term] = (),
+        self, specs: Mapping[Any, TableSpec], ends: Mapping[str, Term] | None = None, states: Sequence[Term] = ()
     ) -> None:
-        self.target, self._column, self._index, self._states = target, column, functools.cache(index), states
+        anywhere = cast(ELEMENT, np.int32)
+        self._rows = {"src": anywhere, "dst": anywhere, "edge": ELEMENT, "vertex": ELEMENT, **(ends or {})}
+        self._specs, self._states = specs, states
         self._done: dict[int, tuple[Expr, Any]] = {}
-
-    @classmethod
-    def over(
-        cls, target: Target, slots: Sequence[Slot], tables: Sequence[Table], index: Callable[[str], Term]
-    ) -> "Scope":
-        bound = dict(zip(slots, tables, strict=True))
-
-        def column(side: str, prop: Property) -> Column:
-            table = bound[side, prop.table]
-            if side == "total":
-                return Column(Field.of(table.extras[prop.column].dtype).type, table.extras[prop.column])
-            return table[prop.column]
-
-        return cls(target, column, index)
-
-    @classmethod
-    def of_types(cls, specs: Mapping[Any, TableSpec], states: Sequence[Term] = ()) -> "Scope":
-        def column(side: str, prop: Property) -> Column:
-            spec = specs[prop.table]
-            field = Field.of(spec.extras[prop.column].dtype) if side == "total" else spec.fields[prop.column]
-            return _no_rows(Field(field.type, field.nullable))
-
-        return cls(get_target("cpu"), column, lambda side: cast(ELEMENT, np.int32), states)
+        self._reads: dict[tuple[str, Property], Value] = {}
 
     def value(self, expr: Expr) -> Value:
         """The expression's value, which may have nulls."""
         lowered = self._lower(expr)
-        return lowered if isinstance(lowered, Value) else Value(*values.numbers("a reduction", [lowered]))
+        return lowered if isinstance(lowered, Value) else Value(values.numbers("a reduction", [lowered])[0])
 
     def term(self, expr: Expr) -> Term:
         return values.whole(self.value(expr)).term
+
+    def terms(self, exprs: Sequence[Expr]) -> list[Term]:
+        return [self.term(expr) for expr in exprs]
 
     def _lower(self, expr: Any) -> Any:
         if not isinstance(expr, Expr):
@@ -75,16 +87,16 @@ class Scope:
 
     def _compute(self, op: str, args: list[Any]) -> Any:
         if op in READS:
-            return self._read(op, args[0])
+            return self._reads.get((op, args[0])) or self._reads.setdefault((op, args[0]), self._read(op, args[0]))
         match op:
             case "constant":
                 return args[0]
             case "position":
-                return Value(self._index(args[0]))
+                return Value(self._rows[args[0]])
             case "state":
                 return Value(self._states[args[0]])
             case "astype":
-                return Value(cast(*values.numbers(op, args[:1]), args[1]))
+                return Value(cast(values.numbers(op, args[:1])[0], args[1]))
             case "where":
                 return values.choose(*args)
             case "isna":
@@ -92,15 +104,49 @@ class Scope:
             case "fillna":
                 return values.fill_nulls(*args)
             case "isin":
-                return values.is_in(self.target, *args)
-        return values.call(self.target, op, args)
+                return values.is_in(*args)
+        return values.call(op, args)
 
     def _read(self, side: str, prop: Property) -> Value:
-        column, at = self._column(side, prop), self._index(side)
-        term = load(column.values.get(self.target), at)
-        valid = load(column.valid.get(self.target), at) if column.valid else None
-        special = None if is_number(column.type) else column.type
-        return Value(term, special, valid, f"{side}({prop.name!r})", column.labels)
+        spec, slot, name = self._specs[prop.table], (side, prop.table), prop.column
+        if side == "total":
+            total = block_operand(spec.extras[name].dtype, lambda inputs: inputs.tables[slot].extras[name])
+            return Value(load(total, scalar(0, np.int64)))
+        kind, at = spec.fields[name].type, self._rows[side]
+        term = load(block_operand(storage_dtype(kind), lambda inputs: inputs.tables[slot][name].values), at)
+        valid = load(block_operand(np.bool_, lambda inputs: inputs.tables[slot][name].valid), at)
+
+        def strings(inputs: Inputs) -> pa.ChunkedArray:
+            labels = inputs.tables[slot][name].labels
+            assert labels
+            return pa.chunked_array([labels.arrow()])
+
+        return Value(
+            term,
+            None if is_number(kind) else kind,
+            valid if spec.fields[name].nullable else None,
+            f"{side}({prop.name!r})",
+            prop,
+            strings if is_text(kind) else None,
+        )
 
 
-_no_rows = functools.lru_cache(maxsize=64)(Column.empty)
+MOST_REMEMBERED = 256
+_remembered: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
+new_token = functools.partial(next, map(f"{uuid.uuid4().hex}-{{}}".format, itertools.count()))
+"""Names an operator's attributes, whichever process they have been sent to."""
+
+
+def remembered(key: Hashable, make: Callable[[], T]) -> T:
+    """Generated code is kept by token, since each partition of each sweep asks for the same."""
+    with _lock:
+        if key in _remembered:
+            _remembered.move_to_end(key)
+            return _remembered[key]
+    made = make()
+    with _lock:
+        _remembered[key] = made
+        if len(_remembered) > MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+    return made

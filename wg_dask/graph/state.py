@@ -97,7 +97,7 @@ class GraphState:
 
     def types(self) -> Scope:
         """A scope that gives resolved expressions their types, and raises if they have none."""
-        return Scope.of_types(self.specs)
+        return Scope(self.specs)
 
     def field_of(self, prop: Property) -> Field:
         return self.specs[prop.table].fields[prop.column]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from dask.utils import format_bytes
 
@@ -48,7 +47,7 @@ def _without_mask(g: GraphState) -> Sequence[Node]:
         return g.parts
     live = arc_tables(g, tiles(g), {side: position(side) for side in (SRC, DST)}, list(g.edge_fields), g.guards)
     packed = [pack_arcs(arcs, vertices=g.num_vertices, mirror=False, sort=False) for arcs in live]
-    options: dict[str, Any] = {"duplicates": "keep", "ordered": False, "tuned_for": "cpu"}
+    options: dict[str, Any] = {"duplicates": "keep", "ordered": True, "tuned_for": "cpu"}
     return [compress_arcs(arcs, vertices=g.num_vertices, **options) for arcs in packed]
 
 
@@ -75,7 +74,7 @@ def _check_shape(manifest: dict[str, Any], vertices: Sequence[StoredTable], part
         raise ValueError(f"the vertex files do not describe {count} vertices")
     for part, attrs in zip(parts, kinds, strict=True):
         rows, offsets = part.index[ROWS], part.index[OFFSETS]
-        indexed = (rows.dtype, offsets.dtype, offsets.count) == (np.int32, np.int64, rows.count + 1)
+        indexed = (rows.dtype.name, offsets.dtype.name, offsets.count) == ("int32", "int64", rows.count + 1)
         if not indexed or part.columns[DST].type != pa.int32() or attrs != kinds[0]:
             raise ValueError(f"{part.file} is not described as a partition of this graph")
     if not parts:

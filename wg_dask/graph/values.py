@@ -1,7 +1,7 @@
 """What each operation means on numbers, times and strings, in the terms that kernels compile."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
-from wg_dask.graph.expressions import TIMES
-from wg_dask.ops.table import Labels
+from wg_dask.graph.expressions import TIMES, Property
 from wg_dask.ops.types import NANOSECONDS, TEXT, describe, is_text, is_time
 from wg_dask.runtime.errors import DataError, DTypeError
 from wg_kernels import terms
-from wg_kernels.targets import Target
-from wg_kernels.terms import Term, apply, load, scalar, where
+from wg_kernels.terms import Operand, Term, apply, load, scalar, where
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
@@ -30,17 +29,25 @@ class Value:
     """The type of a time, or of a string, whose term is then its code."""
     valid: Term | None = None
     name: str = "the value"
-    labels: Labels | None = None
-    fill: str | None = None
-    """A string whose code comes after the labels."""
+    source: Property | None = None
+    """The property that was read, if that is all the value is."""
+    strings: Callable[[Any], pa.ChunkedArray] | None = None
+    """Given a launch's inputs: the string that each code stands for."""
 
     @property
     def type(self) -> pa.DataType:
         return pa.from_numpy_dtype(self.term.dtype) if self.special is None else self.special
 
-    def strings(self) -> pa.ChunkedArray:
-        assert self.labels
-        return pa.chunked_array([self.labels.arrow(), [] if self.fill is None else [self.fill]], TEXT)
+
+def _look_up(value: Value, dtype: DTypeLike, make: Callable[[pa.ChunkedArray, Any], pa.ChunkedArray]) -> Term:
+    """A string's entry in a table that ``make`` works out, at each launch, from all the strings."""
+    strings = value.strings
+    assert strings
+
+    def fetch(inputs: Any) -> Any:
+        return inputs.target.asarray(make(strings(inputs), inputs).to_numpy())
+
+    return load(Operand(np.dtype(dtype), fetch), whole(value).term)
 
 
 def whole(value: Value) -> Value:
@@ -87,12 +94,12 @@ def _constant(number: Any, company: Sequence[np.dtype[Any]]) -> Term:
     return scalar(number, dtype)
 
 
-def call(target: Target, ufunc: str, operands: Sequence[Any]) -> Value:
+def call(ufunc: str, operands: Sequence[Any]) -> Value:
     kinds = {kind_of(operand) for operand in operands}
     if ufunc in COMPARISONS and "time" in kinds:
         return Value(_compare_times(ufunc, *operands))
     if ufunc in ("equal", "not_equal") and kinds == {"string"}:
-        same = _same_strings(target, *operands)
+        same = _same_strings(*operands)
         return Value(same if ufunc == "equal" else apply("logical_not", same))
     args = numbers(ufunc, operands)
     try:
@@ -138,11 +145,15 @@ def fill_nulls(value: Any, filler: Any) -> Value:
         return choose(is_null(value), filler, present)
     if not isinstance(value, Value) or value.valid is None:
         return value
-    assert value.labels
-    return replace(present, term=where(value.valid, value.term, scalar(value.labels.count, np.int32)), fill=filler)
+    strings = value.strings
+    assert strings
+    code = where(value.valid, apply("add", value.term, scalar(1, np.int32)), scalar(0, np.int32))
+    return Value(
+        code, TEXT, None, value.name, None, lambda inputs: pa.chunked_array([[filler], *strings(inputs).chunks], TEXT)
+    )
 
 
-def is_in(target: Target, value: Any, wanted: Sequence[Any]) -> Value:
+def is_in(value: Any, wanted: Sequence[Any]) -> Value:
     if not isinstance(value, Value):
         raise _refusal("isin", [value])
     if not wanted:
@@ -152,8 +163,7 @@ def is_in(target: Target, value: Any, wanted: Sequence[Any]) -> Value:
     if odd:
         raise _refusal("isin", [value, odd[0]])
     if kind == "string":
-        found = pc.is_in(value.strings(), pa.array(wanted, TEXT)).to_numpy()
-        return Value(load(target.asarray(found), value.term))
+        return Value(_look_up(value, np.bool_, lambda strings, inputs: pc.is_in(strings, pa.array(wanted, TEXT))))
     if kind == "time":
         step = NANOSECONDS[_unit(value.type)]
         wanted = [ticks for ticks, rest in (divmod(_nanoseconds(value, w), step) for w in wanted) if not rest]
@@ -161,7 +171,8 @@ def is_in(target: Target, value: Any, wanted: Sequence[Any]) -> Value:
     if not len(ordered):
         return Value(scalar(False, np.bool_))
     padded = np.pad(ordered, (0, (1 << (len(ordered) - 1).bit_length()) - len(ordered)), mode="edge")
-    return Value(terms.contains(target.asarray(padded), value.term))
+    listed = Operand(padded.dtype, lambda inputs: inputs.target.asarray(padded))
+    return Value(terms.contains(listed, len(padded), value.term))
 
 
 def _exactly_as(wanted: Sequence[Any], dtype: np.dtype[Any]) -> Any:
@@ -173,21 +184,19 @@ def _exactly_as(wanted: Sequence[Any], dtype: np.dtype[Any]) -> Any:
     return np.unique(np.array(wanted, dtype))
 
 
-def _same_strings(target: Target, left: Any, right: Any) -> Term:
+def _same_strings(left: Any, right: Any) -> Term:
     if not isinstance(left, Value):
         left, right = right, left
     if not isinstance(right, Value):
-        return is_in(target, left, [right]).term
-    whole(left), whole(right)
-    if left.labels is right.labels and left.fill is right.fill is None:
-        return apply("equal", left.term, right.term)
-    # Both sides are renumbered by their first place among the left's strings, which a fill may repeat.
-    known = left.strings().combine_chunks()
-    codes = [
-        load(target.asarray(pc.index_in(side.strings(), known).fill_null(-1).to_numpy()), side.term)
-        for side in (left, right)
-    ]
-    return apply("equal", *codes)
+        return is_in(left, [right]).term
+    if left.source is not None and left.source == right.source:
+        return apply("equal", whole(left).term, whole(right).term)
+
+    def renumber(strings: pa.ChunkedArray, inputs: Any) -> pa.ChunkedArray:
+        """By first place among the left's strings, where a filler may repeat one."""
+        return pc.index_in(strings, left.strings(inputs).combine_chunks()).fill_null(-1)
+
+    return apply("equal", *(_look_up(side, np.int32, renumber) for side in (left, right)))
 
 
 def _unit(kind: pa.DataType) -> str:

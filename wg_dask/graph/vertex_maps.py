@@ -9,7 +9,7 @@ from wg_dask.graph.adjacency import even_ranges
 from wg_dask.graph.expressions import Aggregate, Expr, as_expr
 from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import bytes_read, columns_read
-from wg_dask.graph.scope import Scope, Slot
+from wg_dask.graph.scope import Inputs, Scope, Slot, output_stores, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.frames import dask_frame
 from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
@@ -18,9 +18,8 @@ from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.schedule import fetch
-from wg_kernels.fold import evaluate
+from wg_kernels.fold import Fold, one_segment
 from wg_kernels.targets import Target
-from wg_kernels.terms import ELEMENT, scalar
 
 ROWS_PER_WORKER = 1 << 20
 """A result is split over a cluster's workers only into partitions of at least this many rows."""
@@ -34,7 +33,7 @@ def _infer(
     totals: Reduction,
     vertices: int,
 ) -> TableSpec:
-    types = Scope.of_types({key: spec for (_, key), spec in zip(columns, tables, strict=True)})
+    types = Scope({key: spec for (_, key), spec in zip(columns, tables, strict=True)})
     fields = {name: Field.of(types.term(expr).dtype) for name, expr in exprs.items()}
     extras = {name: TensorSpec((1,), totals.dtypes[output.state]) for name, output in totals.outputs.items()}
     return TableSpec(Range.of(vertices), fields, extras)
@@ -53,9 +52,19 @@ def map_vertices(
     totals: Reduction,
     vertices: int,
 ) -> Table:
-    scope = Scope.over(target, list(columns), tables, lambda side: scalar(0, np.int64) if side == "total" else ELEMENT)
-    terms, summed = ([scope.term(expr) for expr in group] for group in (exprs.values(), totals.inputs))
-    arrays, states = evaluate(target, vertices, terms, summed, totals.reducer())
+    def make() -> tuple[Fold, list[np.dtype[Any]]]:
+        scope = Scope({key: table.spec for (_, key), table in zip(columns, tables, strict=True)})
+        terms = scope.terms(list(exprs.values()))
+        return Fold(scope.terms(totals.inputs), totals.reducer(), stores=output_stores(terms)), [t.dtype for t in terms]
+
+    fold, dtypes = remembered((totals.token, "map"), make)
+    arrays, states = [target.xp.empty(vertices, dtype) for dtype in dtypes], fold.reducer.blank(target, 1)
+    fold(
+        target,
+        one_segment(target, vertices),
+        states,
+        Inputs(target, dict(zip(columns, tables, strict=True)), None, arrays),
+    )
     extras = {name: Block(states[output.state]) for name, output in totals.outputs.items()}
     return Table(dict(zip(exprs, map(Column.of, arrays), strict=True)), extras)
 

@@ -138,9 +138,7 @@ class Table:
 
     @classmethod
     def empty(cls, spec: TableSpec) -> "Table":
-        """No rows, but the spec's types: what formulas are tried on before any data exists."""
-        extras = {name: Block(np.empty(0, extra.dtype)) for name, extra in spec.extras.items()}
-        return cls({name: Column.empty(f) for name, f in spec.fields.items()}, extras)
+        return cls({name: Column.empty(f) for name, f in spec.fields.items()})
 
     def __len__(self) -> int:
         return next((len(column) for column in self.columns.values()), 0)

@@ -178,7 +178,7 @@ def read_table(target: Target, stored: StoredTable) -> Table:
         name: Column(
             c.type,
             block(c.values),
-            c.valid and block(c.valid),
+            block(c.valid) if c.valid else None,
             c.labels and Labels(block(c.labels), c.field.labels),
         )
         for name, c in stored.columns.items()

@@ -26,7 +26,7 @@ class Block:
         map_arrays(arrays.append, value)
         self.nbytes: int = sum(array.nbytes for array in arrays)
         self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
-        self.pins = 0
+        self.pins = self.used_at = 0
         self._copies: dict[str, Any] = {}
         self._file, self._fetching = file, threading.Lock()
         store.touch(self)

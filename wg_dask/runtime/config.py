@@ -54,7 +54,8 @@ def option(name: str) -> Any:
 
 def current_client() -> Any:
     """The ``distributed.Client`` that Dask would compute with, if any."""
-    if "distributed" not in sys.modules:
+    # Asking Dask when there is none costs an exception.
+    if "distributed" not in sys.modules or not sys.modules["distributed"].Client._instances:
         return None
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None

@@ -28,6 +28,7 @@ class Node:
         inputs: Sequence["Node"] = (),
         home: str | None = None,
     ) -> None:
+        self.name = name
         self.key: Any = f"{name}-{_process}{next(_serial):012x}"
         self.spec, self.function, self.inputs, self.value = spec, function, tuple(inputs), PENDING
         self.home = home

@@ -70,7 +70,8 @@ class TemporaryFile:
     def __init__(self, fill: Callable[[BinaryIO], None]) -> None:
         parent, path = store.directory or tempfile.gettempdir(), None
         try:
-            self.path = path = Path(_work_dir(parent).dir_path) / uuid.uuid4().hex
+            with store.lock:
+                self.path = path = Path(_work_dir(parent).dir_path) / uuid.uuid4().hex
             with path.open("wb") as file:
                 fill(file)
                 nbytes = file.tell()

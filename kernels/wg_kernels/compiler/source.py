@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-LAUNCH_PARAMETERS = ("_first", "_last", "_lane_bits", "_replica")
-
 
 @dataclass(frozen=True)
 class Dialect:
@@ -22,8 +20,10 @@ class Dialect:
 
     header: str
     helper_decorator: str
+    parameters: tuple[str, ...]
+    """The int64 parameters that come before the kernel's own."""
     loop: str
-    """A statement whose ``pass`` stands for the body of ``for ITEM in items()``."""
+    """Statements whose ``pass`` stands for the body of ``for ITEM in items()``."""
     macros: Mapping[str, str]
     """The expression that replaces each call of a primitive with no arguments."""
 
@@ -41,7 +41,7 @@ def module_text(function: Callable[..., None], filling: Filling, dialect: Dialec
     """The module in which ``entry`` is the kernel, ready for the dialect's compiler."""
     entry = _definition(function)
     entry.name = "entry"
-    names = [*LAUNCH_PARAMETERS, *(a.arg for a in entry.args.args), *(name for name, _ in filling.operands)]
+    names = [*dialect.parameters, *(a.arg for a in entry.args.args), *(name for name, _ in filling.operands)]
     entry.args.args, entry.args.vararg = [ast.arg(name) for name in names], None
     entry = _Specialiser(dict(filling.holes), dialect).visit(entry)
     needs: dict[str, str] = {}
@@ -100,8 +100,7 @@ class _Specialiser(ast.NodeTransformer):
         self.generic_visit(node)
         if _called_name(node.iter) != "items":
             return node
-        statements = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target))).body
-        outer = statements[-1]
-        assert isinstance(outer, ast.For | ast.If)
-        outer.body = node.body
-        return statements
+        loop = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target)))
+        innermost = [block for block in ast.walk(loop) if isinstance(block, ast.For | ast.If)][-1]
+        innermost.body = node.body
+        return loop.body

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wg_kernels.compiler import cache
-from wg_kernels.compiler.source import LAUNCH_PARAMETERS, Dialect
+from wg_kernels.compiler.source import Dialect
 from wg_kernels.language import Array
 from wg_kernels.targets.base import Launch, Parameter, Target, index_dtype, to_numpy
 from wg_kernels.targets.threads import share_out
 
 WORK_PER_THREAD = 1 << 16
 """Waking a thread costs about as much as touching this many elements."""
+SHARES_PER_THREAD = 4
+BLOCKS_PER_SHARE = 32
 REPLICATED_SLOTS = 1 << 23
 
 
@@ -30,7 +32,9 @@ class Cpu(Target):
             header=f"# primitives {cache.digest(primitives)}\n"
             "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *",
             helper_decorator="@inner",
-            loop="for ITEM in range(_first, _last): pass",
+            parameters=("_first", "_count", "_block", "_stride", "_replica"),
+            loop="for _start in range(_first, _count, _stride):\n"
+            "    for ITEM in range(_start, min(_start + _block, _count)): pass",
             macros={"lane": "0", "lane_bits": "0", "replica": "_replica"},
         )
 
@@ -40,7 +44,7 @@ class Cpu(Target):
         # One signature to a module: processes that add to the same Numba index can mix up its entries.
         module = cache.load_module(name, f"# {parameters}\n{text}")
         scalar = Parameter(np.dtype(np.int64), is_array=False, written=False)
-        entry = compile_entry(module.entry, (scalar,) * len(LAUNCH_PARAMETERS) + parameters)
+        entry = compile_entry(module.entry, (scalar,) * len(self.dialect.parameters) + parameters)
         written = [i for i, parameter in enumerate(parameters) if parameter.written]
 
         def launch(cpu: Cpu, count: int, args: tuple[Any, ...], lanes: int, replicas: int, work: int) -> None:
@@ -49,9 +53,12 @@ class Cpu(Target):
                     raise ValueError(f"{name}: argument {i} is read-only")
             threads = min(replicas or cpu.threads, cpu.threads, max(count, work) // WORK_PER_THREAD)
             if threads <= 1:
-                entry(0, count, 0, 0, *args)
-            else:
-                share_out(count, threads, lambda first, last, thread: entry(first, last, 0, thread, *args))
+                entry(0, count, count, count, 0, *args)
+                return
+            # Each share is blocks from all along the items, since their cost may fall from first to last.
+            shares = threads * SHARES_PER_THREAD
+            block = -(-count // (shares * BLOCKS_PER_SHARE))
+            share_out(shares, threads, lambda i, thread: entry(i * block, count, block, shares * block, thread, *args))
 
         return launch
 
@@ -91,8 +98,4 @@ class Cpu(Target):
         return packed, order
 
     def _each(self, parts: list[Array], action: Callable[[Array], None]) -> None:
-        def run(first: int, last: int, thread: int) -> None:
-            for part in parts[first:last]:
-                action(part)
-
-        share_out(len(parts), min(self.threads, len(parts)), run)
+        share_out(len(parts), self.threads, lambda i, thread: action(parts[i]))

@@ -22,7 +22,8 @@ __all__ = [
 
 # Kernels allocate nothing, so Numba's reference counting would only slow their loops.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-inner = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
+INNER_OPTIONS: dict[str, Any] = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+inner = numba.njit(**INNER_OPTIONS)
 
 
 def compile_entry(entry: Callable[..., None], parameters: tuple[Parameter, ...]) -> Callable[..., None]:

@@ -14,7 +14,7 @@ from cupyx.jit import _compile, _cuda_types
 from cupyx.jit._internal_types import BuiltinFunc, Data
 
 from wg_kernels.compiler import cache
-from wg_kernels.compiler.source import LAUNCH_PARAMETERS, Dialect
+from wg_kernels.compiler.source import Dialect
 from wg_kernels.targets.base import Parameter
 
 __all__ = [
@@ -85,12 +85,13 @@ DIALECT = Dialect(
     header=f"# primitives {cache.digest(Path(__file__).read_text())}\n"
     "import cupy as np\nfrom wg_kernels.targets.cuda_compiler import *",
     helper_decorator="@rawkernel",
+    parameters=("_count", "_lane_bits", "_replicas"),
     loop=f"ITEM = (np.int64(jit.blockIdx.x) * {BLOCK_THREADS} + np.int64(jit.threadIdx.x)) >> _lane_bits\n"
-    "if ITEM < _last: pass",
+    "if ITEM < _count: pass",
     macros={
         "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
         "lane_bits": "_lane_bits",
-        "replica": "np.int64(jit.blockIdx.x % np.uint32(_replica))",
+        "replica": "np.int64(jit.blockIdx.x % np.uint32(_replicas))",
     },
 )
 
@@ -138,7 +139,7 @@ def machine_code(name: str, text: str, parameters: tuple[Parameter, ...], arch: 
     identity = f"{text}{parameters}{arch}{cupy.__version__}{compiler._get_nvrtc_version()}"
     path = cache.folder() / f"wg_{name}_{cache.digest(identity)}.cubin"
     if not path.exists():
-        types = [_cuda_types.Scalar(np.int64)] * len(LAUNCH_PARAMETERS)
+        types = [_cuda_types.Scalar(np.int64)] * len(DIALECT.parameters)
         types += [_Pointer(p) if p.is_array else _cuda_types.Scalar(p.dtype) for p in parameters]
         entry = cache.load_module(name, text).entry
         # "numpy" mode types literals and loop variables as Numba does.

@@ -33,7 +33,7 @@ class Gpu(Target):
             if device not in functions:
                 functions[device] = cuda_compiler.load(name, text, parameters)
             grid = (-(-count * lanes // BLOCK_THREADS),)
-            functions[device](grid, (BLOCK_THREADS,), (0, count, lanes.bit_length() - 1, replicas or 1, *args))
+            functions[device](grid, (BLOCK_THREADS,), (count, lanes.bit_length() - 1, replicas or 1, *args))
 
         return launch
 

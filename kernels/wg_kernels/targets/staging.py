@@ -42,21 +42,18 @@ def upload(array: NDArray[Any]) -> Array:
     size = min(BUFFER_BYTES, max(LEAST_BYTES_PER_THREAD, -(-len(source) // THREADS)))
     runtime = cupy.cuda.runtime
 
-    def send(first: int, last: int, thread: int) -> None:
+    def send(index: int, thread: int) -> None:
         runtime.setDevice(device)
-        for start in range(first * size, last * size, size):
-            part = source[start : start + size]
-            buffer, sent = ring.get()
-            try:
-                sent.synchronize()
-                buffer[: len(part)] = part
-                host = buffer.ctypes.data
-                runtime.memcpyAsync(address + start, host, len(part), runtime.memcpyHostToDevice, stream.ptr)
-                sent.record(stream)
-            finally:
-                ring.put((buffer, sent))
+        part = source[index * size : (index + 1) * size]
+        buffer, sent = ring.get()
+        try:
+            sent.synchronize()
+            buffer[: len(part)] = part
+            start, host = address + index * size, buffer.ctypes.data
+            runtime.memcpyAsync(start, host, len(part), runtime.memcpyHostToDevice, stream.ptr)
+            sent.record(stream)
+        finally:
+            ring.put((buffer, sent))
 
-    parts = -(-len(source) // size)
-    if parts:
-        share_out(parts, min(THREADS, parts), send)
+    share_out(-(-len(source) // size), THREADS, send)
     return copy

@@ -1,0 +1,109 @@
+"""Edges larger than the device budget: ``python -m tests.benchmarks.streaming [scale]``."""
+
+import gc
+import statistics
+import sys
+
+import cupy as cp
+import dask
+import numpy as np
+
+import wg_dask as wg
+from tests.benchmarks.harness import Report, rmat, same_ranks, same_sums, timed
+
+DEGREE = 64
+"""Enough edges for each vertex that its vectors fit an eighth of them."""
+wait = cp.cuda.runtime.deviceSynchronize
+
+
+class PoolPeak:
+    """The most that CuPy's pool has lent out, measured beneath the package's own count."""
+
+    def __init__(self):
+        self.pool, self.peak = cp.get_default_memory_pool(), 0
+        cp.cuda.set_allocator(self.allocate)
+
+    def allocate(self, size):
+        pointer = self.pool.malloc(size)
+        self.peak = max(self.peak, self.pool.used_bytes())
+        return pointer
+
+
+def host_edges(scale, count, step=1 << 28):
+    edges = {"src": np.empty(count, np.int32), "dst": np.empty(count, np.int32), "weight": np.empty(count, np.float32)}
+    for start in range(0, count, step):
+        size = min(step, count - start)
+        parts = *rmat(cp, scale, size, seed=start), cp.random.default_rng(start + 1).random(size, np.float32)
+        for column, part in zip(edges.values(), parts, strict=True):
+            part.get(out=column[start : start + size])
+    return edges
+
+
+def properties(scale, seed):
+    rng, count = np.random.default_rng(seed), 1 << scale
+    keys = np.arange(count, dtype=np.int32) % 1000
+    return {"vertex": np.arange(count, dtype=np.int32), "key": keys, "x": rng.random(count, np.float32)}
+
+
+def keyed_sum(g):
+    return g.groupby(wg.src("key")).agg(total=(wg.edge("weight") * wg.dst("x")).sum()).compute()
+
+
+def measure(g, scale):
+    """The median seconds of a keyed reduction and of a PageRank sweep, and their answers."""
+    g, passes = g.join(properties(scale, 0)), []
+    for seed in range(5):
+        fresh = properties(scale, seed)
+        joined = g.join({"vertex": fresh["vertex"], "x": fresh["x"]})
+        passes.append(timed(lambda joined=joined: keyed_sum(joined), wait))
+    runs = [timed(lambda n=n: wg.pagerank(g, tol=0, max_iter=n).compute(), wait) for n in (2, 2, 8)]
+    sweep = (runs[2][0] - runs[1][0]) / 6
+    return statistics.median(seconds for seconds, _ in passes[2:]), sweep, passes[-1][1], runs[-1][1]
+
+
+def spilling_rate(nbytes, limit):
+    """The bytes a second of one pass over arrays that dask-cuda itself spills."""
+    from dask_cuda import LocalCUDACluster
+    from distributed import Client
+    from distributed import wait as finish
+
+    options = {"device_memory_limit": limit, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCUDACluster(**options) as cluster, Client(cluster) as client:
+        blocks = client.map(lambda seed: cp.random.default_rng(seed).random(1 << 26, np.float32), range(nbytes >> 28))
+        finish(blocks)
+        passes = (lambda: client.gather(client.map(lambda block: float(block.sum()), blocks, pure=False)),) * 2
+        return nbytes / min(timed(one)[0] for one in passes)
+
+
+def main(scale=24, *shares):
+    dask.config.set({"wg-dask.device": "gpu", "wg-dask.progress": False})
+    count, report = DEGREE << scale, Report()
+    edges, nbytes = host_edges(scale, count), 8 * count
+    expected = None
+    for share in (0, *(shares or (1, 2, 4, 8))):
+        gc.collect()
+        cp.get_default_memory_pool().free_all_blocks()
+        budget = nbytes // share if share else None
+        lent = PoolPeak()
+        with dask.config.set({"wg-dask.device-memory": budget}):
+            built, g = timed(lambda: wg.Graph.from_edges(edges, weight="weight"), wait)
+            one_pass, sweep, sums, ranks = measure(g, scale)
+            peak, pool = lent.peak, lent.pool.total_bytes()
+        expected = expected or (sums, ranks)
+        same_sums({"ours": sums, "in memory": expected[0]})
+        same_ranks({"ours": ranks, "in memory": expected[1]})
+        assert peak <= (budget or peak)
+        print(
+            f"budget {f'1/{share} of the edges' if share else 'default'} | {g.npartitions} partitions | "
+            f"build {built:.1f} s | keyed pass {one_pass * 1e3:.1f} ms, {nbytes / one_pass / 1e9:.1f} GB/s | "
+            f"PageRank sweep {sweep * 1e3:.1f} ms | peak {peak / 1e6:,.0f} MB, pool {pool / 1e6:,.0f} MB",
+            flush=True,
+        )
+        del g
+    theirs = nbytes / spilling_rate(nbytes, budget)
+    report.row(f"a pass over edges {share}x the budget", "dask-cuda's spilling", one_pass, theirs, 12, 20)
+    return report.missed
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
