@@ -31,6 +31,11 @@ def test_weights_masks_and_dangling_vertices_match_networkx(directed, dtype, npa
         (g, None, edges[["src", "dst"]]),
         (g, "cost", edges.assign(weight=edges["cost"])),
         (g.filter(wg.edge("cost") > 0), "weight", edges[edges["cost"] > 0]),
+        (
+            g.filter(wg.src() % 3 > 0),
+            "weight",
+            edges[(edges["src"] if directed else edges[["src", "dst"]].min(axis=1)) % 3 > 0],
+        ),
     ]
     tol, accuracy = (1e-6, 1e-5) if dtype == "float32" else (1e-11, 1e-8)
     for graph, weight, rows in cases:

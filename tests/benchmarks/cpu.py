@@ -90,7 +90,7 @@ def pagerank(report, src, dst, vertices):
             "peer": lambda: graphblas(alpha),
         }
 
-    times, first = race(calls, same_ranks, 7)
+    times, first = race(calls, same_ranks, 11, pause=0.3)
     report.row("PageRank, 20 sweeps", "GraphBLAS", *times.values(), 1.3, 2, f"first call {first * 1e3:.0f} ms")
 
 

@@ -28,12 +28,16 @@ def timed(call, wait=lambda: None):
     return time.perf_counter() - began, result
 
 
-def race(make_calls, check, repeats, wait=lambda: None):
-    """Each contestant's median and first time. Every round has fresh inputs, and its answers are checked."""
+def race(make_calls, check, repeats, wait=lambda: None, pause=0):
+    """Each contestant's median and first time. Every round has fresh inputs, and its answers are checked.
+
+    A ``pause`` before each call lets the threads of the one before stop spinning.
+    """
     times = {}
     for round_ in range(repeats + 1):
         results = {}
         for name, call in make_calls(round_).items():
+            time.sleep(pause)
             seconds, results[name] = timed(call, wait)
             times.setdefault(name, []).append(seconds)
         check(results)

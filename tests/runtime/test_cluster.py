@@ -24,7 +24,7 @@ from tests.support import (
 )
 from wg_dask.runtime.errors import ResourceError
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 pytestmark = pytest.mark.xdist_group("cluster")
 
 

@@ -47,10 +47,13 @@ def even_ranges(size: int, count: int) -> list[tuple[int, int]]:
     return [(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
-def adjacency(g: GraphState, side: str, exprs: Iterable[Expr]) -> Adjacency:
-    """The arcs in rows by their end on ``side``, with the attributes that these expressions read."""
+def adjacency(g: GraphState, side: str, exprs: Iterable[Expr], repeated: bool = False) -> Adjacency:
+    """The arcs in rows by their end on ``side``, with the attributes that these expressions read.
+
+    An undirected graph is its own transpose, but a real one scans faster, which a ``repeated`` scan repays.
+    """
     parts = tiles(g)
-    if side == SRC or not g.directed:
+    if side == SRC or not (g.directed or repeated):
         return Adjacency(parts, side)
     names = {leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS}
     built: dict[frozenset[str], Adjacency] = parts[0].derived.setdefault("transposes", {})

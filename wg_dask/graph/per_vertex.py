@@ -66,15 +66,11 @@ def reduce_rows(target: Target, part: Table, *tables: Table, scan: Scan, reducti
     return Table({ROWS: Column(Field.of(np.int32).type, part.extras[ROWS]), **state_columns(states, reduction)})
 
 
-def _scan(g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr]) -> tuple[Scan, list[list[Node]]]:
-    return prepare(g, adjacency(g, side, [*reduction.inputs, *guards]), reduction.inputs, guards)
-
-
 def row_states(
     g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr]
 ) -> tuple[Sequence[Node], list[Node]]:
     """The partitions by ``side``, and the states of the rows of each."""
-    scan, inputs = _scan(g, side, reduction, guards)
+    scan, inputs = prepare(g, adjacency(g, side, [*reduction.inputs, *guards]), reduction.inputs, guards)
     return [nodes[0] for nodes in inputs], [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
 
 
@@ -162,7 +158,8 @@ def reduce_per_vertex(g: GraphState, side: str, **aggregates: Aggregate) -> Grap
     A vertex with no such arc gets the reducer's identity: 0 for a sum.
     """
     reduction = from_aggregates(g, aggregates)
-    scan, inputs = _scan(g, side, reduction, g.guards)
+    walk = adjacency(g, side, [*reduction.inputs, *g.guards], repeated=True)
+    scan, inputs = prepare(g, walk, reduction.inputs, g.guards)
     attrs = {"reduction": reduction, "vertices": g.num_vertices}
     if len(inputs) == 1 and g.num_vertices <= tile_rows(_vertex_bytes(reduction) + 12):
         part = inputs[0][0]

@@ -11,6 +11,7 @@ from wg_dask.graph.expressions import READS, Expr, leaves, side_of
 from wg_dask.graph.partition import DST, PLAN, ROWS, SRC, row_count
 from wg_dask.graph.scope import Inputs, Scope, Slot, block_operand, new_token, remembered
 from wg_dask.graph.state import ARCS, GraphState
+from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
@@ -22,6 +23,8 @@ from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, SEGMENT, Term, load, scalar
 
 T = TypeVar("T")
+POSITIONS = ("position", "far")
+FAR_POSITIONS = block_operand(np.int32, lambda inputs: inputs.tables[POSITIONS][VALUE].values)
 NEAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part.extras[ROWS])
 FAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part[DST].values)
 
@@ -74,7 +77,9 @@ class Scan:
     def scope(self, specs: Iterable[TableSpec], row: Term = SEGMENT) -> Scope:
         near, far = load(NEAR_ENDS, row), load(FAR_ENDS, ELEMENT)
         by_key = {key: spec for (_, key), spec in zip(self.columns, specs, strict=False)}
-        return Scope(by_key, {SRC: far, DST: far, self.side: near})
+        placed = load(FAR_POSITIONS, far) if POSITIONS in self.columns else far
+        rows, positions = ({SRC: end, DST: end, self.side: near} for end in (far, placed))
+        return Scope(by_key, rows, positions)
 
     def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT) -> T:
         """What ``make`` gives, once for all the partitions that have nulls in the same columns."""
@@ -115,16 +120,19 @@ def prepare(
     """
     far, everything = (DST if adjacency.side == SRC else SRC), [*exprs, *guards]
     columns, per_part = columns_read(everything), {ARCS: adjacency.parts, **(edge_tables or {})}
+    far_leaves = [leaf for leaf in leaves(everything) if side_of(leaf) == far]
+    if adjacency.far_positions and any(leaf.op == "position" for leaf in far_leaves):
+        columns[POSITIONS], per_part[POSITIONS[1]] = [VALUE], [adjacency.far_positions] * len(adjacency.parts)
 
     def source(side: str, key: Any) -> Sequence[Node]:
-        if side == "edge":
+        if side in ("edge", "position"):
             return per_part[key]
         table = g.tables[key]
         if side == far and adjacency.far_positions:
             table = take_rows(table, adjacency.far_positions, names=columns[side, key])
         return [table] * len(adjacency.parts)
 
-    scan = Scan(adjacency.side, tuple(guards), columns, any(side_of(leaf) == far for leaf in leaves(everything)))
+    scan = Scan(adjacency.side, tuple(guards), columns, bool(far_leaves))
     return scan, [list(inputs) for inputs in zip(adjacency.parts, *(source(*slot) for slot in columns), strict=True)]
 
 

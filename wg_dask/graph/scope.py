@@ -56,14 +56,19 @@ def output_stores(terms: Sequence[Term]) -> list[Store]:
 
 
 class Scope:
-    """``specs`` has each table by its key; ``ends`` gives the positions of an arc's ends, by side."""
+    """``specs`` has each table by its key; ``ends`` gives the rows at which to read an arc's ends, by side,
+    which are their positions unless ``positions`` says otherwise."""
 
     def __init__(
-        self, specs: Mapping[Any, TableSpec], ends: Mapping[str, Term] | None = None, states: Sequence[Term] = ()
+        self,
+        specs: Mapping[Any, TableSpec],
+        ends: Mapping[str, Term] | None = None,
+        positions: Mapping[str, Term] | None = None,
+        states: Sequence[Term] = (),
     ) -> None:
         anywhere = cast(ELEMENT, np.int32)
         self._rows = {"src": anywhere, "dst": anywhere, "edge": ELEMENT, "vertex": ELEMENT, **(ends or {})}
-        self._specs, self._states = specs, states
+        self._specs, self._states, self._positions = specs, states, {**self._rows, **(positions or {})}
         self._done: dict[int, tuple[Expr, Any]] = {}
         self._reads: dict[tuple[str, Property], Value] = {}
 
@@ -92,7 +97,7 @@ class Scope:
             case "constant":
                 return args[0]
             case "position":
-                return Value(self._rows[args[0]])
+                return Value(self._positions[args[0]])
             case "state":
                 return Value(self._states[args[0]])
             case "astype":

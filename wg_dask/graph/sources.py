@@ -1,5 +1,6 @@
 """Load users' frames, arrays and files as tables, in chunks that fit the budget."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,14 +11,14 @@ from dask.base import is_dask_collection
 
 from wg_dask.ops.convert import to_column
 from wg_dask.ops.cudf_boundary import is_cudf
-from wg_dask.ops.operator import Tiling, operator, spread, tile_rows
+from wg_dask.ops.operator import Tiling, computing_on, operator, spread, tile_rows
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ArgumentError, DTypeError, NotFoundError
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch
-from wg_dask.runtime.store import HOST, store
+from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.targets import Target
 
 Names = Mapping[str, Any]
@@ -59,7 +60,7 @@ def _chunks(frame: Any, names: Iterable[Any], most: int) -> Iterator[dict[Any, A
 
 @operator(lambda *frames, **attrs: None, lambda call: Tiling(0, min(call.budget, READ_BYTES), host_only=True))
 def load_chunks(
-    target: Target, *frames: Any, reader: Reader | None, names: Names | None, most: int
+    target: Target, *frames: Any, reader: Reader | None, names: Names | None, most: int, device_room: int
 ) -> tuple[Table, ...]:
     """Tables of the rows of some frames. Each may go to disk while the next is read."""
     tables = []
@@ -67,8 +68,22 @@ def load_chunks(
         names = names or {name: name for name in column_names(frame)}
         for chunk in _chunks(frame, names.values(), most):
             tables.append(Table({name: to_column(chunk[source], str(source)) for name, source in names.items()}))
-            store.make_room(HOST, 0)
+            _put_away(tables[-1], device_room)
     return tuple(tables)
+
+
+def _put_away(table: Table, device_room: int) -> None:
+    """Copying to a device that has room overlaps with reading, and lets the reader reuse its buffers."""
+    if store.tiers[DEVICE].held + table.spec.max_nbytes < device_room:
+        with computing_on(DEVICE) as gpu, contextlib.suppress(MemoryError):
+            for column in table.columns.values():
+                column.values.move_to_device(gpu)
+    store.make_room(HOST, 0)
+
+
+def _load(*frames: Node, reader: Reader | None, names: Names | None) -> Node:
+    room = settings().device_memory // 3
+    return load_chunks(*frames, reader=reader, names=names, most=chunk_rows(len(names or ())), device_room=room)
 
 
 @operator(lambda chunks, index, spec: spec, lambda call: Tiling(0, 0, host_only=True))
@@ -95,7 +110,7 @@ def _picked(load: Node, index: int, spec: TableSpec) -> Node:
 
 def load_readers(readers: Sequence[Reader], names: Names | None) -> list[list[Node]]:
     """The chunks of each reader, with all its columns unless ``names`` picks some."""
-    return _run([load_chunks(reader=r, names=names, most=chunk_rows(len(names or ()))) for r in readers], "reading")
+    return _run([_load(reader=r, names=names) for r in readers], "reading")
 
 
 def foreign_nodes(collection: Any) -> list[Node]:
@@ -117,14 +132,14 @@ def load_frame(frame: Any, names: Names) -> list[Node]:
             raise NotFoundError(f"the frame has {problem} called {name!r}; its columns are {present}")
     wanted, most = list(dict.fromkeys(names.values())), chunk_rows(len(names))
     if is_dask_collection(frame):
-        loads = [load_chunks(part, reader=None, names=names, most=most) for part in foreign_nodes(frame[wanted])]
+        loads = [_load(part, reader=None, names=names) for part in foreign_nodes(frame[wanted])]
     else:
         lengths = {name: len(frame[name]) for name in wanted}
         if len(set(lengths.values())) > 1:
             raise ArgumentError(f"the columns differ in length: {lengths}")
         share = -(-lengths[wanted[0]] // max(len(settings().workers), 1))
         chunks = _chunks(frame, wanted, max(1, min(most, share)))
-        loads = [load_chunks(reader=functools.partial(iter, [chunk]), names=names, most=most) for chunk in chunks]
+        loads = [_load(reader=functools.partial(iter, [chunk]), names=names) for chunk in chunks]
     return [chunk for chunks in _run(loads, "loading") for chunk in chunks]
 
 

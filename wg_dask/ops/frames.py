@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from dask.dataframe.dask_expr.io import FromGraph
 
 from wg_dask.ops import cudf_boundary
 from wg_dask.ops.convert import to_arrow, to_pandas
@@ -15,7 +16,7 @@ from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.ops.types import is_number, is_text
 from wg_dask.runtime.node import Node, lower
-from wg_dask.runtime.schedule import start_kept
+from wg_dask.runtime.schedule import start_kept, value_without_scheduler
 from wg_kernels.targets import Target, get_target
 
 Picks = Mapping[str, tuple[int, str]]
@@ -107,7 +108,22 @@ def dask_frame(
     start_kept(nodes)
     tasks = Tasks(nodes, nodes[0].key)
     meta = _meta(tuple((n, Field(f.type, n in nullable)) for n, f in fields[0].items()), cudf)
-    return dd.from_graph(tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name)
+    parameters = tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name
+    if cudf or len(nodes) > 1:
+        return dd.from_graph(*parameters)
+    # The token spares Dask hashing the empty frame.
+    return DataFrame(FromGraph(*parameters, _determ_token=nodes[0].key.rpartition("-")[2]))
+
+
+class DataFrame(dd.DataFrame):
+    """A Dask frame of one partition. If that is one task, it runs without the scheduler, which would cost
+    as much as reducing a hundred million edges does."""
+
+    def compute(self, **options: Any) -> Any:
+        tasks = self.expr.operands[0]
+        if not options and isinstance(tasks, Tasks) and (value := value_without_scheduler(tasks.roots)) is not None:
+            return value[0]
+        return super().compute(**options)
 
 
 def _with_nulls(fields: Mapping[str, Field], names: set[str]) -> dict[str, Field]:

@@ -170,12 +170,12 @@ class Planned:
 
     def _run(self, tier: str, inputs: Sequence[Any]) -> Any:
         tile = {} if self.tiling.tile is None else {"tile": self.tiling.tile}
-        with store.admit(tier, self.tiling.reads, self.tiling.workspace), _target(tier) as target:
+        with store.admit(tier, self.tiling.reads, self.tiling.workspace), computing_on(tier) as target:
             return self.operator.run(target, *inputs, **self.attrs, **tile)
 
 
 @contextlib.contextmanager
-def _target(tier: str) -> Iterator[Target]:
+def computing_on(tier: str) -> Iterator[Target]:
     if tier == HOST:
         yield machine.cpu()
         return

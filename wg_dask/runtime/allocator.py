@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
@@ -23,10 +23,10 @@ class _Lease:
         self.pointer, self.nbytes = pointer, nbytes
         store.count(DEVICE, nbytes)
 
-    def __del__(self) -> None:
-        with store.lock:
-            self.pointer = None
-            store.count(DEVICE, -self.nbytes)
+    def __del__(self, count: Callable[[str, int], None] = store.count, device: str = DEVICE) -> None:
+        # The defaults outlive the module's globals at exit.
+        self.pointer = None
+        count(device, -self.nbytes)
 
 
 def _allocate(inner: Any, size: int) -> Any:

@@ -18,7 +18,7 @@ from wg_kernels.targets.base import to_numpy
 class Block:
     """An array, or nested tuples of arrays. Dropping the handle frees them; pickling it sends them."""
 
-    __slots__ = ("__weakref__", "_copies", "_fetching", "_file", "dtype", "nbytes", "pins", "used_at")
+    __slots__ = ("__weakref__", "_copies", "_fetching", "_file", "dtype", "interval", "nbytes", "pins", "used_at")
 
     def __init__(self, value: Any, file: Callable[[], Any] | None = None) -> None:
         """``file``, if given, maps the same arrays from a file; ``value`` is then only measured."""
@@ -26,7 +26,7 @@ class Block:
         map_arrays(arrays.append, value)
         self.nbytes: int = sum(array.nbytes for array in arrays)
         self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
-        self.pins = self.used_at = 0
+        self.pins = self.used_at = self.interval = 0
         self._copies: dict[str, Any] = {}
         self._file, self._fetching = file, threading.Lock()
         store.touch(self)
@@ -40,9 +40,10 @@ class Block:
     def __bool__(self) -> bool:
         return True
 
-    def __del__(self) -> None:
-        if HOST in self._copies:
-            store.count(HOST, -self.nbytes)
+    def __del__(self, count: Callable[[str, int], None] = store.count, host: str = HOST) -> None:
+        # The defaults outlive the module's globals at exit.
+        if host in self._copies:
+            count(host, -self.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (map_arrays(to_numpy, self.peek(HOST)),)
@@ -57,16 +58,23 @@ class Block:
         if not store.is_holding():
             with store.holding():
                 return self.get(target)
-        tier, used_before = (HOST if target.name == "cpu" else DEVICE), self.used_at
+        tier = HOST if target.name == "cpu" else DEVICE
         store.pin(self)
         with self._fetching:
             if tier not in self._copies:
-                store.horizon = used_before
                 # Making room and taking it are one step. On the device the allocator sees to that.
                 with store.lock if tier == HOST else contextlib.nullcontext():
                     store.make_room(tier, self.nbytes)
                     self._add(tier, self._move(self.peek(HOST), target))
             return self._copies[tier]
+
+    def move_to_device(self, gpu: Target) -> None:
+        """Give up the host's copy for one on the device."""
+        with store.holding():
+            self.get(gpu)
+            with store.lock:
+                if HOST in self._copies:
+                    self._drop(HOST)
 
     def part(self, target: Target, start: int, stop: int) -> Array:
         """A slice of the array on ``target``, without fetching the rest."""
@@ -103,6 +111,9 @@ class Block:
         elif tier == HOST and self._file is None:
             self._file = Spilled(self._copies[HOST])
             store.moved["host_to_disk"] += self.nbytes
+        self._drop(tier)
+
+    def _drop(self, tier: str) -> None:
         del self._copies[tier]
         store.tiers[tier].blocks.discard(self)
         if tier == HOST:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 
 from wg_dask.runtime.config import option
@@ -20,11 +21,23 @@ def progress(label: str | None, total: int, unit: str = "task") -> Iterator[Call
         return
     from tqdm import tqdm
 
-    with tqdm(desc=label, total=total, unit=unit, delay=QUIET_SECONDS, leave=False) as bar:
+    done = threading.Event()
+    with tqdm(desc=label, total=total, unit=unit, delay=QUIET_SECONDS, leave=False, miniters=0) as bar:
 
         def step(**figures: float) -> None:
             if figures:
                 bar.set_postfix(figures, refresh=False)
             bar.update()
 
-        yield step
+        def keep_time() -> None:
+            """One step may take minutes, and the bar is drawn only when it is updated."""
+            while not done.wait(QUIET_SECONDS + 0.1):
+                bar.update(0)
+
+        clock = threading.Thread(target=keep_time, daemon=True)
+        clock.start()
+        try:
+            yield step
+        finally:
+            done.set()
+            clock.join()

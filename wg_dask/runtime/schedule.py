@@ -80,25 +80,34 @@ def send_home(nodes: Sequence[Node]) -> None:
             node.key, node.value = moved.key, moved.value
 
 
+def value_without_scheduler(nodes: Sequence[Node]) -> list[Any] | None:
+    """The nodes' values, computed on this thread, if they are a plain chain of tasks that nobody is watching."""
+    plan = steps(nodes)
+    if not _is_chain(plan) or Callback.active or dask.config.get("scheduler", None) or current_client():
+        return None
+    values: dict[Node, Any] = {}
+    for step in plan:
+        values[step.node] = step.function(*(values.get(node, node.value) for node in step.inputs))
+    return [values[node] for node in nodes]
+
+
 def _compute_here(nodes: Sequence[Node], label: str | None) -> Sequence[Any]:
-    chosen, plan = get_scheduler(), steps(nodes)
-    if chosen is None and _is_chain(plan):
+    with progress(label, len(steps(nodes)) if label else 0) as tick:
         # Handing a lone task to a thread costs more than a small graph's whole sweep.
-        values: dict[Node, Any] = {}
-        for step in plan:
-            values[step.node] = step.function(*(values.get(n, n.value) for n in step.inputs))
-        return [values[node] for node in nodes]
-    with progress(label, len(plan)) as tick:
+        if values := value_without_scheduler(nodes):
+            return values
         callbacks = [*Callback.active, (None, None, None, lambda *_: tick(), None)]
         # A pool of our own, so that after an error no task is still running when the caller cleans up.
         with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
-            get = chosen or functools.partial(dask.threaded.get, pool=pool)
+            get = get_scheduler() or functools.partial(dask.threaded.get, pool=pool)
             return get(lower(nodes), [node.key for node in nodes], callbacks=callbacks)
 
 
 def _is_chain(plan: Sequence[Step]) -> bool:
     """Whether the plan is all our own, and has nothing that could run side by side."""
-    ours = bool(plan) and all(node.foreign is None for step in plan for node in step.inputs)
+    ours = bool(plan) and all(
+        node.foreign is None and not isinstance(node.value, TaskRef) for step in plan for node in step.inputs
+    )
     return ours and all(a.node in b.inputs for a, b in pairwise(plan))
 
 

@@ -22,6 +22,8 @@ class Resident(Protocol):
 
     pins: int
     used_at: int
+    interval: int
+    """The time between its last two uses."""
 
     def has_copy_below(self, tier: str) -> bool: ...
 
@@ -48,8 +50,6 @@ class Store:
         self.tiers = {name: Tier(name) for name in (DEVICE, HOST, DISK)}
         self.moved: Counter[str] = Counter()
         self.directory: str | None = None
-        self.horizon = 0
-        """When the block that last had to be fetched was used before. Blocks idle since then are stale."""
         self._clock = itertools.count(1)
         self._thread = threading.local()
 
@@ -59,18 +59,20 @@ class Store:
             self.tiers[tier].peak = max(self.tiers[tier].peak, self.tiers[tier].held)
 
     def touch(self, block: Resident) -> None:
-        block.used_at = next(self._clock)
+        now = next(self._clock)
+        block.used_at, block.interval = now, now - (block.used_at or now)
 
     def pin(self, block: Resident) -> None:
         """Keep ``block`` where it is until this thread leaves ``holding``."""
-        self.touch(block)
-        with self.lock:
-            block.pins += 1
-        self._thread.pinned.append(block)
+        if block not in self._thread.pinned:
+            self._thread.pinned.add(block)
+            with self.lock:
+                self.touch(block)
+                block.pins += 1
 
     @contextlib.contextmanager
     def holding(self) -> Iterator[None]:
-        outer, self._thread.pinned = getattr(self._thread, "pinned", None), []
+        outer, self._thread.pinned = getattr(self._thread, "pinned", None), set()
         try:
             yield
         finally:
@@ -88,19 +90,13 @@ class Store:
         limit = (tier.budget if budget is None else budget) - nbytes
         with self.lock:
             if tier.held + tier.reserved > limit:
-                for block in sorted(tier.blocks, key=lambda block: self._eviction_rank(block, name)):
+                now = next(self._clock)
+                for block in sorted(tier.blocks, key=lambda block: _time_to_next_use(block, name, now), reverse=True):
                     if not block.pins:
                         block.evict(name)
                     if tier.held + tier.reserved <= limit:
                         break
             return tier.held + tier.reserved <= limit
-
-    def _eviction_rank(self, block: Resident, tier: str) -> tuple[int, int]:
-        # Sweeps are cyclic, so the block used last is the one needed last: evicting the least recently
-        # used would keep nothing. Stale blocks still go first, then those that need no writing.
-        if block.used_at < self.horizon:
-            return 0, block.used_at
-        return 1 if block.has_copy_below(tier) else 2, -block.used_at
 
     @contextlib.contextmanager
     def admit(self, name: str, inputs: int, workspace: int) -> Iterator[None]:
@@ -132,6 +128,17 @@ class Store:
                 for tier in self.tiers.values():
                     tier.peak = tier.held
         return stats
+
+
+def _time_to_next_use(block: Resident, tier: str, now: int) -> float:
+    """A guess, by which the block needed last is evicted first.
+
+    Sweeps are cyclic, so evicting the least recently used would keep nothing. A block is expected to keep
+    its rhythm; one that is overdue, to stay idle as long again. One that must first be written counts half.
+    """
+    idle = now - block.used_at
+    wait = block.interval - idle if idle <= block.interval else idle
+    return wait if block.has_copy_below(tier) else wait / 2
 
 
 store = Store()
