@@ -48,6 +48,19 @@ def map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
     return function(value) if getattr(value, "ndim", 0) else value
 
 
+def arrays_in(value: Any) -> list[Array]:
+    """The arrays that ``map_arrays`` visits, in order."""
+    if isinstance(value, tuple):
+        return [array for member in value for array in arrays_in(member)]
+    return [value] if getattr(value, "ndim", 0) else []
+
+
+def moved_to(target: Target, value: Any) -> Any:
+    """``value`` with its arrays on the target."""
+    moved = iter(target.asarrays(arrays_in(value)))
+    return map_arrays(lambda array: next(moved), value)
+
+
 def bits_for(count: int) -> int:
     """The bits that numbers below ``count`` need."""
     return max(count - 1, 1).bit_length()

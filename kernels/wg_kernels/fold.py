@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wg_kernels.arrays import map_arrays
+from wg_kernels.arrays import moved_to
 from wg_kernels.codegen import Writer, bound
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.language import Array, In, items, lane, lane_bits
+from wg_kernels.language import Array, In, items, lane, lane_bits, steps
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import Reducer, componentwise
 from wg_kernels.targets import Target, get_target
@@ -43,8 +43,8 @@ def fold_pieces(
         segment = np.int64(segments[piece])
         first = starts[piece] + lane()
         start()
-        # A counted loop, which the compilers unroll to keep several loads in flight.
-        for step in range((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits()):
+        # A counted loop, which the compilers can unroll.
+        for step in steps((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits()):
             element = first + (step << lane_bits())
             absorb(segment, element)
         for level in range(lane_bits()):
@@ -133,7 +133,7 @@ def fold_of_states(reducer: Reducer) -> Fold:
 @functools.lru_cache(maxsize=256)
 def one_segment(target: Target, count: int) -> Plan:
     """The plan for ``count`` elements in a row. It is small, so the host makes it without a wait."""
-    return map_arrays(target.asarray, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
+    return moved_to(target, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
 
 
 def evaluate(target: Target, count: int, terms: Sequence[Term]) -> list[Array]:

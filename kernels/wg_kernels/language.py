@@ -37,6 +37,11 @@ def items() -> Iterable[int]:
     return _only_in_kernels()
 
 
+def steps(count: int) -> Iterable[int]:
+    """``range(count)`` for a kernel's hot loop, unrolled as suits the target."""
+    return _only_in_kernels()
+
+
 def lane() -> int:
     """This lane's rank in its group."""
     return _only_in_kernels()

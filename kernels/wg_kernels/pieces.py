@@ -7,7 +7,7 @@ import numpy as np
 from wg_kernels.language import Array
 from wg_kernels.targets import Target
 
-LANE_CLASSES = {"cpu": ((1, 1),), "gpu": ((1, 1), (9, 2), (33, 8), (513, 32))}
+LANE_CLASSES = {"cpu": ((1, 1),), "gpu": ((1, 1), (9, 4), (65, 8), (257, 16), (1025, 32))}
 """Pairs ``(size, lanes)``, rising: a piece of at least that size gets that many lanes."""
 LONGEST_PIECE = 2048
 MOST_HUB_PIECES = 1 << 17

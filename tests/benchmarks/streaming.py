@@ -1,6 +1,7 @@
-"""Edges larger than the device budget: ``python -m tests.benchmarks.streaming [scale]``."""
+"""Edges larger than the device budget: ``python -m tests.benchmarks.streaming [scale [plot.png]]``."""
 
 import gc
+import logging
 import statistics
 import sys
 
@@ -67,7 +68,12 @@ def spilling_rate(nbytes, limit):
     from distributed import Client
     from distributed import wait as finish
 
-    options = {"device_memory_limit": limit, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "device_memory_limit": limit,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
     with LocalCUDACluster(**options) as cluster, Client(cluster) as client:
         blocks = client.map(lambda seed: cp.random.default_rng(seed).random(1 << 26, np.float32), range(nbytes >> 28))
         finish(blocks)
@@ -75,12 +81,25 @@ def spilling_rate(nbytes, limit):
         return nbytes / min(timed(one)[0] for one in passes)
 
 
-def main(scale=24, *shares):
+def plot(rows, path):
+    from matplotlib import pyplot as plt
+
+    shares, passes, sweeps = zip(*rows, strict=True)
+    figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
+    axes.plot([1 / share for share in shares], np.array(passes) * 1e3, "o-", label="keyed reduction")
+    axes.plot([1 / share for share in shares], np.array(sweeps) * 1e3, "s-", label="PageRank sweep")
+    axes.set(xlabel="device budget, as a share of the edges' bytes", ylabel="ms", ylim=0, xlim=(1.05, 0))
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main(scale=24, picture=None):
     dask.config.set({"wg-dask.device": "gpu", "wg-dask.progress": False})
-    count, report = DEGREE << scale, Report()
+    scale = int(scale)
+    count, report, rows = DEGREE << scale, Report(), []
     edges, nbytes = host_edges(scale, count), 8 * count
     expected = None
-    for share in (0, *(shares or (1, 2, 4, 8))):
+    for share in (0, 1, 2, 4, 8):
         gc.collect()
         cp.get_default_memory_pool().free_all_blocks()
         budget = nbytes // share if share else None
@@ -99,11 +118,14 @@ def main(scale=24, *shares):
             f"PageRank sweep {sweep * 1e3:.1f} ms | peak {peak / 1e6:,.0f} MB, pool {pool / 1e6:,.0f} MB",
             flush=True,
         )
+        rows += [(share, one_pass, sweep)] * bool(share)
         del g
+    if picture:
+        plot(rows, picture)
     theirs = nbytes / spilling_rate(nbytes, budget)
     report.row(f"a pass over edges {share}x the budget", "dask-cuda's spilling", one_pass, theirs, 12, 20)
     return report.missed
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

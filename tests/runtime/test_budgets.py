@@ -69,8 +69,8 @@ def test_edges_eight_times_the_budget_give_the_same_answers(budget, tier):
         assert_same(run(), expected)
     stats = wg.memory_stats()
     assert stats["moved"]["host_to_device" if tier == "device" else "disk_to_host"] > 6 * 28 * MB
-    # On the CPU the staging buffers of an earlier GPU test may be held too.
-    assert stats[tier]["peak"] <= 4 * MB or (tier == "host" and stats["device"]["peak"])
+    # An earlier test on a GPU leaves its staging buffers on the host.
+    assert stats[tier]["peak"] - store.tiers[tier].buffers <= 4 * MB
 
 
 @pytest.mark.parametrize("directed", [True, False])
@@ -180,11 +180,12 @@ def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device)
         g = wg.Graph.from_edges(skewed_edges(1000, MB, skew=1), weight="weight", vertices=people(1000))
         with nothing_runs():
             plan = wg.explain(next(queries(g)).nlargest(3, "total"))
-    scan = next(step for step in plan.steps if step.name == "reduce-rows")
-    assert (scan.tasks, scan.device, plan.budget) == (g.npartitions, device, 2 * MB)
+    scan = next(step for step in plan.steps if step.name == "sweep-keys")
+    assert (scan.device, plan.budget) == (device, 2 * MB)
+    assert scan.bound < MB
     assert MB / g.npartitions <= scan.tile_rows < 1.1 * MB / g.npartitions
     assert 0 < plan.resident < 2 * MB < 6 * MB < plan.streamed
-    assert "reduce-rows" in repr(plan)
+    assert "sweep-keys" in repr(plan)
     with pytest.raises(TypeError, match="not DataFrame"):
         wg.explain(people(1))
 

@@ -82,16 +82,38 @@ def test_a_cluster_gives_the_threaded_answers(client, options):
             assert_frames_match(a, b)
 
 
-def test_workers_keep_to_the_budget_of_the_call(client, device, budget):
-    edges, tier = skewed_edges(1000, 2_000_000, skew=2), {"cpu": "host", "gpu": "device"}[device]
-    with dask.config.set(scheduler="threads"):
-        expected = computed(wg.pagerank(wg.Graph.from_edges(edges, weight="weight"), tol=0, max_iter=2))
-    client.run(gc.collect)
-    with budget("4MiB"):
-        wg.memory_stats(reset=True)
+def test_workers_keep_to_a_budget_an_eighth_of_the_edges(client, device, budget):
+    edges, limit = skewed_edges(1000, 2**21, skew=1), 2**21
+
+    def run():
         g = wg.Graph.from_edges(edges, weight="weight")
-        assert_frames_match(computed(wg.pagerank(g, tol=0, max_iter=2)), expected, rtol=1e-5)
-    assert 1 << 20 < wg.memory_stats()[tier]["peak"] <= 4 << 20
+        sums = g.groupby(wg.src()).agg(total=(wg.edge("weight") * wg.dst()).sum())
+        return computed(sums), computed(wg.pagerank(g, tol=0, max_iter=2, dtype="float64"))
+
+    def watch_the_pool(dask_worker):
+        """Measure the device from beneath the package's own count."""
+        import cupy
+
+        pool, dask_worker.pool_peak = cupy.get_default_memory_pool(), 0
+
+        def allocate(size):
+            pointer = pool.malloc(size)
+            dask_worker.pool_peak = max(dask_worker.pool_peak, pool.used_bytes())
+            return pointer
+
+        cupy.cuda.set_allocator(allocate)
+
+    with dask.config.set(scheduler="threads"):
+        expected = run()
+    client.run(gc.collect)
+    wg.memory_stats(reset=True)
+    if device == "gpu":
+        client.run(watch_the_pool)
+    with budget(limit):
+        for a, b in zip(run(), expected, strict=True):
+            assert_frames_match(a, b)
+    peaks = client.run(lambda dask_worker: dask_worker.pool_peak).values() if device == "gpu" else []
+    assert all(limit / 2 < peak <= limit for peak in [*peaks, wg.memory_stats()["device" if peaks else "host"]["peak"]])
 
 
 @pytest.mark.parametrize("count", [None, 8])

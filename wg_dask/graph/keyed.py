@@ -12,18 +12,19 @@ from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.expressions import Expr
 from wg_dask.graph.keys import Key
 from wg_dask.graph.partition import PLAN, ROWS, row_count
-from wg_dask.graph.per_vertex import row_states, state_columns, states_of
+from wg_dask.graph.per_vertex import by_partition, reduce_rows, rows_tiling, scan_rows, state_columns, states_of
 from wg_dask.graph.reduction import Reduction
 from wg_dask.graph.scan import Adjacency, Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import result_partitions
 from wg_dask.ops.dictionary import VALUE, decode
 from wg_dask.ops.frames import frame_of_tables
-from wg_dask.ops.operator import Call, Tiling, kept, operator
+from wg_dask.ops.operator import Call, Tiling, in_turn, kept, operator
 from wg_dask.ops.shuffle import KEY, shuffle
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
-from wg_dask.ops.table import Column, Table
+from wg_dask.ops.table import Column, Table, stack
 from wg_dask.runtime.block import Block
+from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_kernels import by_key
 from wg_kernels.arrays import take
@@ -84,16 +85,57 @@ def combine_rows(target: Target, states: Table, groups: Table, reduction: Reduct
     return table.take(target, target.xp.flatnonzero(merged[-1])) if masked else table
 
 
+def _infer_sweep(*inputs: TableSpec, scan: Scan, reduction: Reduction, most: int) -> TableSpec:
+    return _keyed_spec(most, reduction)
+
+
+def _sweep_tiling(call: Call) -> Tiling:
+    scan, each = call.attrs["scan"], []
+    for *inputs, groups in by_partition(call.inputs, scan.width + 1):
+        rows = rows_tiling(replace(call, inputs=tuple(inputs)))
+        each.append(Tiling(rows.reads + groups.max_nbytes, rows.workspace + 2 * groups.rows.hi * call.output.row_bytes))
+    return scan.in_turn(call, each, 2 * call.output.max_nbytes)
+
+
+@operator(_infer_sweep, _sweep_tiling)
+def sweep_keys(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, most: int) -> Table:
+    """``reduce_rows`` and ``combine_rows`` on each partition in turn, end to end. Each one's groups end its inputs."""
+
+    def reduce(each: Sequence[Table]) -> Table:
+        states = reduce_rows.run(target, *each[:-1], scan=scan, reduction=reduction)
+        return combine_rows.run(target, states, each[-1], reduction=reduction, masked=bool(scan.guards))
+
+    return stack(target, in_turn(target, reduce, by_partition(inputs, scan.width + 1)))
+
+
+def _outputs_for(rows: int, reduction: Reduction) -> int:
+    return result_partitions(rows, GROUPING_BYTES + 6 * (8 + reduction.state_bytes))
+
+
+def _shuffled(partials: list[Node], most: int, reduction: Reduction) -> list[Node]:
+    return partials if len(partials) == 1 else shuffle(partials, _outputs_for(most, reduction), "one per run", most)
+
+
 def _by_rows(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> tuple[list[Node], int]:
     """Keys that belong to one end are the same along a row, so rows reduce first, with no atomics."""
-    parts, states = row_states(g, keys[0].side, reduction, g.guards)
-    shared, label = keys[0].codes[0].derived, (GROUPS, parts[0].key, keys[-1].codes[0].key, len(keys))
+    scan, inputs = scan_rows(g, keys[0].side, reduction, g.guards)
+    shared, label = keys[0].codes[0].derived, (GROUPS, inputs[0][0].key, keys[-1].codes[0].key, len(keys))
     if label not in shared:
-        tables = [node for key in keys for node in (key.codes[0], key.known)]
-        shared[label] = [kept(group_rows(part, *tables, bound=math.prod(k.bound for k in keys))) for part in parts]
-    masked = g.mask is not None
-    pairs = zip(states, shared[label], strict=True)
-    return [combine_rows(*pair, reduction=reduction, masked=masked) for pair in pairs], g.num_vertices + len(parts)
+        tables, bound = [node for key in keys for node in (key.codes[0], key.known)], math.prod(k.bound for k in keys)
+        shared[label] = [kept(group_rows(part, *tables, bound=bound)) for part, *_ in inputs]
+    pairs = list(zip(inputs, shared[label], strict=True))
+    most = min(g.num_vertices + len(pairs), sum(groups.spec.rows.hi for groups in shared[label]))
+    attrs = {"scan": scan, "reduction": reduction}
+    if len(pairs) > 1 and len(settings().workers) <= 1 and _outputs_for(most, reduction) == 1:
+        # One process has nothing to shuffle, and a task for each partition would slow the streaming of them.
+        return [sweep_keys(*(node for nodes, groups in pairs for node in (*nodes, groups)), most=most, **attrs)], len(
+            pairs
+        )
+    masked = bool(g.guards)
+    partials = [
+        combine_rows(reduce_rows(*n, **attrs), groups, reduction=reduction, masked=masked) for n, groups in pairs
+    ]
+    return _shuffled(partials, most, reduction), len(pairs)
 
 
 def _infer_table(part: TableSpec, *tables: TableSpec, reduction: Reduction, bound: int, **attrs: Any) -> TableSpec:
@@ -139,7 +181,8 @@ def _by_table(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> tuple
     g, codes = replace(g, tables={**g.tables, **on_vertices}), [key.code for key in keys]
     scan, inputs = prepare(g, Adjacency(tiles(g)), [*reduction.inputs, *codes], g.guards, on_edges)
     attrs = {"scan": scan, "reduction": reduction, "codes": codes, "bound": math.prod(k.bound for k in keys)}
-    return [reduce_pairs(*nodes, *(key.known for key in keys), **attrs) for nodes in inputs], g.num_arcs
+    partials = [reduce_pairs(*nodes, *(key.known for key in keys), **attrs) for nodes in inputs]
+    return _shuffled(partials, sum(partial.spec.rows.hi for partial in partials), reduction), len(partials)
 
 
 def _infer_result(
@@ -196,17 +239,13 @@ def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> A
     along_rows = {key.side for key in keys} in ({"src"}, {"dst"})
     if along_rows and g.mask is not None:
         reduction = reduction.counting()
-    partials, most = (_by_rows if along_rows else _by_table)(g, keys, reduction)
-    most = min(most, sum(min(p.spec.rows.hi, math.prod(key.bound for key in keys)) for p in partials))
-    if merge := len(partials) > 1:
-        count = result_partitions(most, GROUPING_BYTES + 6 * (8 + reduction.state_bytes))
-        partials = shuffle(partials, count, "one per run", most)
+    partials, sources = (_by_rows if along_rows else _by_table)(g, keys, reduction)
     labelled = list({output.labels.table for output in reduction.outputs.values() if output.labels})
     tables = [*(key.known for key in keys), *(g.tables[table] for table in labelled)]
     attrs = {
         "keys": {key.name: key.field for key in keys},
         "labelled": labelled,
         "reduction": reduction,
-        "merge": merge,
+        "merge": sources > 1,
     }
     return frame_of_tables("keyed", [finish_keys(partial, *tables, **attrs) for partial in partials], g.cudf)

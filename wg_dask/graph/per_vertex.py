@@ -1,7 +1,6 @@
 """Reduce the arcs of each vertex, or of the whole graph."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +13,13 @@ from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.convert import value_at
-from wg_dask.ops.operator import Call, Tiling, kept, operator, scratch, tile_rows
+from wg_dask.ops.operator import Call, Tiling, in_turn, kept, operator, scratch, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node, same
 from wg_dask.runtime.schedule import fetch
-from wg_dask.runtime.store import store
 from wg_kernels.arrays import take
 from wg_kernels.csr import invert
 from wg_kernels.fold import Fold, fold_of_states, merge_at, one_segment
@@ -46,7 +44,7 @@ def _rows_workspace(part: TableSpec, reduction: Reduction) -> int:
     return (row_count(part) + 2 * part.rows.hi // LONGEST_PIECE) * reduction.state_bytes
 
 
-def _rows_tiling(call: Call) -> Tiling:
+def rows_tiling(call: Call) -> Tiling:
     return Tiling(call.attrs["scan"].reads(call), _rows_workspace(call.inputs[0], call.attrs["reduction"]))
 
 
@@ -60,18 +58,17 @@ def _fold_rows(target: Target, part: Table, *tables: Table, scan: Scan, reductio
     return states
 
 
-@operator(_infer_rows, _rows_tiling)
+@operator(_infer_rows, rows_tiling)
 def reduce_rows(target: Target, part: Table, *tables: Table, scan: Scan, reduction: Reduction) -> Table:
     states = [state[:-1] for state in _fold_rows(target, part, *tables, scan=scan, reduction=reduction)]
     return Table({ROWS: Column(Field.of(np.int32).type, part.extras[ROWS]), **state_columns(states, reduction)})
 
 
-def row_states(
-    g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr]
-) -> tuple[Sequence[Node], list[Node]]:
-    """The partitions by ``side``, and the states of the rows of each."""
-    scan, inputs = prepare(g, adjacency(g, side, [*reduction.inputs, *guards]), reduction.inputs, guards)
-    return [nodes[0] for nodes in inputs], [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
+def scan_rows(
+    g: GraphState, side: str, reduction: Reduction, guards: Sequence[Expr], repeated: bool = False
+) -> tuple[Scan, list[list[Node]]]:
+    """The scan that reduces each row by ``side``, and its inputs for each partition."""
+    return prepare(g, adjacency(g, side, [*reduction.inputs, *guards], repeated), reduction.inputs, guards)
 
 
 def _outputs(reduction: Reduction) -> dict[str, Field]:
@@ -89,44 +86,51 @@ def _vertex_bytes(reduction: Reduction) -> int:
 
 
 def _vertices_tiling(call: Call) -> Tiling:
-    return Tiling(max(s.max_nbytes for s in call.inputs), call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]))
+    return Tiling(
+        call.in_flight * max(s.max_nbytes for s in call.inputs),
+        call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]),
+    )
 
 
-def _by_partition(scan: Scan, inputs: Sequence[Any]) -> list[tuple[Any, ...]]:
-    width = 1 + len(scan.columns)
+def by_partition(inputs: Sequence[Any], width: int) -> list[tuple[Any, ...]]:
+    """The inputs of an operator that takes ``width`` of them for each partition."""
     return [tuple(inputs[start : start + width]) for start in range(0, len(inputs), width)]
 
 
 def _sweep_tiling(call: Call) -> Tiling:
-    each = [_rows_tiling(replace(call, inputs=inputs)) for inputs in _by_partition(call.attrs["scan"], call.inputs)]
+    each = [rows_tiling(replace(call, inputs=i)) for i in by_partition(call.inputs, call.attrs["scan"].width)]
     states = call.output.rows.hi * _vertex_bytes(call.attrs["reduction"])
-    return Tiling(max(tiling.reads for tiling in each), states + max(tiling.workspace for tiling in each))
+    return call.attrs["scan"].in_turn(call, each, states)
 
 
-def _collect(target: Target, partials: Iterable[Callable[[], Table]], reduction: Reduction, vertices: int) -> Table:
-    """One row for every vertex. A hub that spans partitions has a state in each."""
+def _collect(
+    target: Target, get: Callable[[Any], Table], items: Sequence[Any], reduction: Reduction, vertices: int
+) -> Table:
+    """One row for every vertex, from the row states of each item. A hub has a state in several."""
     reducer = reduction.reducer()
     merged = reducer.blank(target, vertices)
-    for get in partials:
-        with store.holding():
-            partial = get()
-            merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
-            del partial
+
+    def merge(item: Any) -> None:
+        partial = get(item)
+        merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
+
+    in_turn(target, merge, items)
     return Table(reduction.finish(target, merged, {}))
 
 
 @operator(_infer_vertices, _vertices_tiling)
 def collect_vertices(target: Target, *partials: Table, reduction: Reduction, vertices: int) -> Table:
-    return _collect(target, (functools.partial(same, partial) for partial in partials), reduction, vertices)
+    return _collect(target, same, partials, reduction, vertices)
 
 
 @operator(_infer_vertices, _sweep_tiling)
 def sweep_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, vertices: int) -> Table:
     """``reduce_rows`` on each partition in turn, collected as it goes. ``inputs`` are those of each."""
-    reduce = functools.partial(reduce_rows.run, target, scan=scan, reduction=reduction)
-    return _collect(
-        target, (functools.partial(reduce, *each) for each in _by_partition(scan, inputs)), reduction, vertices
-    )
+
+    def reduce(each: Sequence[Table]) -> Table:
+        return reduce_rows.run(target, *each, scan=scan, reduction=reduction)
+
+    return _collect(target, reduce, by_partition(inputs, scan.width), reduction, vertices)
 
 
 @operator(
@@ -158,8 +162,7 @@ def reduce_per_vertex(g: GraphState, side: str, **aggregates: Aggregate) -> Grap
     A vertex with no such arc gets the reducer's identity: 0 for a sum.
     """
     reduction = from_aggregates(g, aggregates)
-    walk = adjacency(g, side, [*reduction.inputs, *g.guards], repeated=True)
-    scan, inputs = prepare(g, walk, reduction.inputs, g.guards)
+    scan, inputs = scan_rows(g, side, reduction, g.guards, repeated=True)
     attrs = {"reduction": reduction, "vertices": g.num_vertices}
     if len(inputs) == 1 and g.num_vertices <= tile_rows(_vertex_bytes(reduction) + 12):
         part = inputs[0][0]
@@ -188,7 +191,8 @@ def _read_states(table: Table) -> list[Any]:
 def reduce_graph(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr] = ()) -> Any:
     """The sum, count, min or max over all arcs that pass the mask and ``guards``, computed now."""
     reduction = from_aggregates(g, {"result": aggregate})
-    partials = row_states(g, SRC, reduction, [*g.guards, *map(g.resolve, guards)])[1]
+    scan, inputs = scan_rows(g, SRC, reduction, [*g.guards, *map(g.resolve, guards)])
+    partials = [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
     results = fetch([reduce_states(partial, reduction=reduction) for partial in partials], _read_states)
     assert reduction.ufuncs is not None
     return getattr(np, reduction.ufuncs[0]).reduce(np.array(results, reduction.dtypes[0]).ravel()).item()

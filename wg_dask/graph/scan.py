@@ -47,11 +47,13 @@ def columns_read(exprs: Iterable[Expr]) -> dict[Slot, list[str]]:
     return {slot: list(names) for slot, names in found.items()}
 
 
-def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec]) -> int:
-    sized = [
-        spec.select(names) for ((side, _), names), spec in zip(columns.items(), specs, strict=True) if side != "total"
-    ]
-    return sum(spec.max_nbytes - spec.label_bytes for spec in sized)
+def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec], edges: bool = True) -> int:
+    """The bytes of these columns of these tables; without ``edges``, only of those that all partitions share."""
+    skipped = ("total",) if edges else ("total", "edge")
+    read = (
+        (spec, names) for ((side, _), names), spec in zip(columns.items(), specs, strict=False) if side not in skipped
+    )
+    return sum(spec.rows.hi * spec.fields[name].row_bytes for spec, names in read for name in names)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,18 @@ class Scan:
         """The bytes that the task fetches."""
         part = call.inputs[0]
         index = part.extras[PLAN].max_nbytes + 4 * row_count(part) + 4 * call.rows * self.reads_far_ends
-        return index + bytes_read(self.columns, call.inputs[1 : 1 + len(self.columns)])
+        return index + bytes_read(self.columns, call.inputs[1:])
+
+    @property
+    def width(self) -> int:
+        """The number of inputs for one partition."""
+        return 1 + len(self.columns)
+
+    def in_turn(self, call: Call, each: Sequence[Tiling], workspace: int) -> Tiling:
+        """The tiling of taking partitions with these tilings in turn, and ``workspace`` besides."""
+        jobs, shared = min(call.in_flight, len(each)), bytes_read(self.columns, call.inputs[1:], edges=False)
+        reads = shared + jobs * (max(tiling.reads for tiling in each) - shared)
+        return Tiling(reads, workspace + jobs * max(tiling.workspace for tiling in each))
 
     def inputs(self, target: Target, part: Table, tables: Sequence[Table]) -> Inputs:
         return Inputs(target, dict(zip(self.columns, tables, strict=False)), part)

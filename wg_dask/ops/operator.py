@@ -2,10 +2,11 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dask.utils import format_bytes
 
@@ -18,9 +19,16 @@ from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.targets import Target, get_target
+from wg_kernels.targets.threads import share_out
 
 FIXED_WORKSPACE = 1 << 15
 """Allowed to every operator, for plans, flags and the rounding up of small arrays."""
+DEVICE_JOBS = 2
+"""More threads than this feeding one GPU only queue for the GIL."""
+_turns: dict[str, Any] = {DEVICE: threading.Semaphore(DEVICE_JOBS), HOST: contextlib.nullcontext()}
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,11 @@ class Call:
     """The bytes that the task should aim to stay within."""
     on_gpu: bool
     """Whether to count as the GPU does, whose sorts and scans need more scratch."""
+
+    @property
+    def in_flight(self) -> int:
+        """How many items ``in_turn`` has under way."""
+        return DEVICE_JOBS if self.on_gpu else 1
 
     @property
     def input_bytes(self) -> int:
@@ -170,7 +183,7 @@ class Planned:
 
     def _run(self, tier: str, inputs: Sequence[Any]) -> Any:
         tile = {} if self.tiling.tile is None else {"tile": self.tiling.tile}
-        with store.admit(tier, self.tiling.reads, self.tiling.workspace), computing_on(tier) as target:
+        with _turns[tier], store.admit(tier, self.tiling.reads, self.tiling.workspace), computing_on(tier) as target:
             return self.operator.run(target, *inputs, **self.attrs, **tile)
 
 
@@ -184,6 +197,19 @@ def computing_on(tier: str) -> Iterator[Target]:
     gpu = get_target("gpu")
     with gpu.active(), counted():
         yield gpu
+
+
+def in_turn(target: Target, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """``work`` on each item, whose blocks stay put only while it runs. One GPU job is copied in as another is
+    launched, so a tiling must allow for ``in_flight`` of them."""
+    results: dict[int, U] = {}
+
+    def run(index: int, thread: int) -> None:
+        with computing_on(DEVICE) if thread else contextlib.nullcontext(), store.holding():
+            results[index] = work(items[index])
+
+    share_out(len(items), DEVICE_JOBS if target.name == "gpu" else 1, run)
+    return [results[index] for index in range(len(items))]
 
 
 def _adopt(where: Settings) -> None:

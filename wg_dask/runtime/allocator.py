@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 
 from wg_dask.runtime.store import DEVICE, HOST, store
-from wg_kernels.targets.staging import STAGING_BYTES
+from wg_kernels.targets.base import STAGING_BYTES
 
 GRAIN = 512
 """Pools round sizes up to this."""
@@ -44,15 +44,10 @@ def _allocate(inner: Any, size: int) -> Any:
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer.ptr, size, lease, pointer.device_id), 0)
 
 
-@functools.cache
-def _count_staging() -> None:
-    store.count(HOST, STAGING_BYTES)
-
-
 @contextlib.contextmanager
 def counted() -> Iterator[None]:
     """Send this thread's CuPy allocations through the budget."""
-    _count_staging()
+    store.tiers[HOST].buffers = STAGING_BYTES
     with cupy.cuda.using_allocator(functools.partial(_allocate, cupy.cuda.get_allocator())):
         yield
     pool = cupy.get_default_memory_pool()

@@ -9,7 +9,7 @@ import numpy as np
 
 from wg_dask.runtime.spill import Spilled
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
-from wg_kernels.arrays import map_arrays
+from wg_kernels.arrays import arrays_in, map_arrays, moved_to
 from wg_kernels.language import Array
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import to_numpy
@@ -22,8 +22,7 @@ class Block:
 
     def __init__(self, value: Any, file: Callable[[], Any] | None = None) -> None:
         """``file``, if given, maps the same arrays from a file; ``value`` is then only measured."""
-        arrays: list[Array] = []
-        map_arrays(arrays.append, value)
+        arrays = arrays_in(value)
         self.nbytes: int = sum(array.nbytes for array in arrays)
         self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
         self.pins = self.used_at = self.interval = 0
@@ -128,16 +127,12 @@ class Block:
                 store.count(HOST, self.nbytes)
 
     def _move(self, value: Any, target: Target) -> Any:
-        from_disk = not self._copies
-
-        def move(array: Array) -> Array:
-            with store.lock:
-                store.moved["disk_to_host"] += array.nbytes * from_disk
-                if not isinstance(array, target.array_type):
-                    store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += array.nbytes
-            return target.asarray(array)
-
-        return map_arrays(move, value)
+        arrays = arrays_in(value)
+        crossing = sum(array.nbytes for array in arrays if not isinstance(array, target.array_type))
+        with store.lock:
+            store.moved["disk_to_host"] += 0 if self._copies else sum(array.nbytes for array in arrays)
+            store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += crossing
+        return moved_to(target, value)
 
 
 def _received(value: Any) -> Block:

@@ -10,10 +10,11 @@ from typing import Any
 
 import dask
 from dask.base import get_scheduler
-from dask.utils import parse_bytes, parse_timedelta
+from dask.utils import format_bytes, parse_bytes, parse_timedelta
 
 from wg_dask.runtime import machine
 from wg_dask.runtime.errors import ArgumentError, ResourceError
+from wg_kernels.targets.base import STAGING_BYTES
 
 DEFAULTS = {
     "device": "auto",
@@ -33,6 +34,7 @@ class Settings:
     """Where tasks run. It travels with each task, since ``dask.config`` does not reach running workers."""
 
     host_memory: int
+    """What is left for data, once a GPU's staging buffers are taken off."""
     device_memory: int
     """Zero when tasks run on the CPU."""
     directory: str | None
@@ -73,8 +75,13 @@ def settings() -> Settings:
     if device == "gpu" and not device_memory:
         where = "some workers have" if client else "this machine has"
         raise ResourceError(f"wg-dask.device is 'gpu', but {where} no GPU that CuPy can use")
+    host_memory = _budget("host-memory") or min(m.host_memory for m in machines.values())
+    if device_memory and host_memory < 2 * STAGING_BYTES:
+        raise ArgumentError(
+            f"wg-dask.host-memory must be at least 256 MiB beside a GPU, not {format_bytes(host_memory)}"
+        )
     return Settings(
-        _budget("host-memory") or min(m.host_memory for m in machines.values()),
+        host_memory - STAGING_BYTES * bool(device_memory),
         device_memory and (_budget("device-memory") or device_memory),
         dask.config.get("temporary-directory", None),
         tuple(sorted(machines)) if client else (),

@@ -48,7 +48,8 @@ def this_worker() -> Any:
 def _free_device_memory() -> int:
     import cupy
 
-    return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+    with get_target("gpu").active():
+        return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 def describe(want_gpu: bool, dask_worker: Any = None) -> Machine:

@@ -147,6 +147,8 @@ class _Keeper:
         value, node = self.function(*values), self.node()
         if node is not None and node.pending:
             node.settle(value)
+            # Later plans can use its real size.
+            node.spec = value.spec
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -35,12 +35,14 @@ class Tier:
     name: str
     budget: int = sys.maxsize
     held: int = 0
-    """Bytes in blocks and buffers. The device's allocator counts scratch here too."""
+    """Bytes in blocks. The device's allocator counts scratch here too."""
     reserved: int = 0
     """Scratch that running tasks may use, where no allocator counts it."""
     promised: int = 0
     """The bounds of the running tasks."""
     peak: int = 0
+    buffers: int = 0
+    """Fixed buffers, whose size was taken off the budget beforehand."""
     blocks: "weakref.WeakSet[Resident]" = field(default_factory=weakref.WeakSet)
 
 
@@ -120,7 +122,10 @@ class Store:
 
     def stats(self, reset: bool) -> dict[str, dict[str, int]]:
         with self.lock:
-            stats = {name: {"current": tier.held, "peak": tier.peak} for name, tier in self.tiers.items()}
+            stats = {
+                name: {"current": tier.held + tier.buffers, "peak": tier.peak + tier.buffers}
+                for name, tier in self.tiers.items()
+            }
             routes = ("host_to_device", "device_to_host", "host_to_disk", "disk_to_host")
             stats["moved"] = {route: self.moved[route] for route in routes}
             if reset:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from wg_kernels.compiler.source import Dialect
 from wg_kernels.language import Array
+
+STAGING_BYTES = 1 << 27
+"""The pinned host memory through which arrays go to a GPU."""
 
 
 class Parameter(NamedTuple):
@@ -36,6 +39,10 @@ class Target(abc.ABC):
     @abc.abstractmethod
     def asarray(self, array: Array) -> Array:
         """A NumPy or CuPy array as a contiguous array of this target, copied only if it must be."""
+
+    def asarrays(self, arrays: Sequence[Array]) -> list[Array]:
+        """``asarray`` of several 1-D arrays that are used, and dropped, together."""
+        return [self.asarray(array) for array in arrays]
 
     @abc.abstractmethod
     def copy_to_host(self, array: Array) -> NDArray[Any]:

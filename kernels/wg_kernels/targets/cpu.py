@@ -30,7 +30,7 @@ class Cpu(Target):
         primitives = Path(__file__).with_name("cpu_primitives.py").read_text()
         self.dialect = Dialect(
             header=f"# primitives {cache.digest(primitives)}\n"
-            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *",
+            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *\nsteps = range",
             helper_decorator="@inner",
             parameters=("_first", "_count", "_block", "_stride", "_replica"),
             loop="for _start in range(_first, _count, _stride):\n"

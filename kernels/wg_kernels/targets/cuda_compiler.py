@@ -11,6 +11,7 @@ import numpy as np
 from cupy.cuda import compiler
 from cupyx import jit
 from cupyx.jit import _compile, _cuda_types
+from cupyx.jit._builtin_funcs import RangeFunc
 from cupyx.jit._internal_types import BuiltinFunc, Data
 
 from wg_kernels.compiler import cache
@@ -26,6 +27,7 @@ __all__ = [
     "jit",
     "loose_add",
     "rawkernel",
+    "steps",
     "stream",
 ]
 
@@ -120,6 +122,15 @@ class _Intrinsic(BuiltinFunc):
         return Data(f"wg_{self.name}({', '.join(d.code for d in data)})", result)
 
 
+class _Steps(RangeFunc):
+    def call(self, env: Any, count: Any) -> Any:
+        loop = super().call(env, count)
+        # The default of 4 costs registers, and with them warps, which hide latency better.
+        loop.unroll = 2
+        return loop
+
+
+steps = _Steps()
 exchange = _Intrinsic("exchange")
 stream = _Intrinsic("stream")
 loose_add = _Intrinsic("loose_add")

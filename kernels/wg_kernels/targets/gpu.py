@@ -1,6 +1,7 @@
 """The GPU target: CuPy arrays, and kernels compiled by cupyx.jit."""
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -25,22 +26,27 @@ class Gpu(Target):
     array_type = cupy.ndarray
     dialect = cuda_compiler.DIALECT
 
+    def __init__(self) -> None:
+        # The current device is a setting of each thread, and tasks run on many.
+        self.device = cupy.cuda.Device().id
+
     def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:
-        functions: dict[int, Any] = {}
+        function = cuda_compiler.load(name, text, parameters)
 
         def launch(gpu: Gpu, count: int, args: tuple[Any, ...], lanes: int, replicas: int, work: int) -> None:
-            device = cupy.cuda.runtime.getDevice()
-            if device not in functions:
-                functions[device] = cuda_compiler.load(name, text, parameters)
             grid = (-(-count * lanes // BLOCK_THREADS),)
-            functions[device](grid, (BLOCK_THREADS,), (count, lanes.bit_length() - 1, replicas or 1, *args))
+            function(grid, (BLOCK_THREADS,), (count, lanes.bit_length() - 1, replicas or 1, *args))
 
         return launch
 
     def asarray(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray):
             return cupy.ascontiguousarray(array)
-        return upload(np.ascontiguousarray(array))
+        return upload([np.ascontiguousarray(array).reshape(-1)])[0].reshape(array.shape)
+
+    def asarrays(self, arrays: Sequence[Array]) -> list[Array]:
+        on_host = all(isinstance(array, np.ndarray) and array.flags.c_contiguous for array in arrays)
+        return upload(arrays) if on_host else super().asarrays(arrays)
 
     def copy_to_host(self, array: Array) -> NDArray[Any]:
         pinned = array.nbytes in PINNED_BYTES
@@ -57,9 +63,11 @@ class Gpu(Target):
         order = cupy.argsort(keys.astype(np.uint32) if bits <= 32 else keys).astype(index_dtype(len(keys)))
         return keys[order], order
 
-    def active(self) -> contextlib.AbstractContextManager[Any]:
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
         current = cupy.cuda.get_current_stream()
         if current.ptr:
             # The caller's arrays may still be being written on its own stream.
             current.synchronize()
-        return cupy.cuda.Stream.null
+        with cupy.cuda.Device(self.device), cupy.cuda.Stream.null:
+            yield

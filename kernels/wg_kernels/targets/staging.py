@@ -1,28 +1,29 @@
 """Copy host arrays to the GPU through a ring of pinned buffers.
 
-The link takes pageable memory at a sixth of its speed, and one thread fills a buffer no faster, so
-several fill buffers at once. The copies join the kernels' stream and nobody waits for them: the
-host fills the next buffers while the GPU copies and computes.
+The link takes pageable memory at a sixth of its speed, and one thread fills a buffer no faster. Arrow's
+threads fill it, since Python's would queue for the GIL. The copies join the kernels' stream and nobody
+waits for them: the host fills the next buffer while the GPU copies and computes.
 """
 
 import functools
-import os
 import queue
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from wg_kernels.language import Array
-from wg_kernels.targets.threads import share_out
+from wg_kernels.targets.base import STAGING_BYTES
 
-BUFFER_BYTES = 4 << 20
-BUFFERS = 16
-STAGING_BYTES = BUFFER_BYTES * BUFFERS
-THREADS = min(8, os.cpu_count() or 1)
-LEAST_BYTES_PER_THREAD = 1 << 20
+BUFFERS = 8
+BUFFER_BYTES = STAGING_BYTES // BUFFERS
+THREADS = 8
+BYTES_PER_THREAD = 1 << 19
+ALIGNMENT = 256
 
 
 @functools.cache
@@ -34,26 +35,36 @@ def _ring() -> "queue.SimpleQueue[tuple[NDArray[np.uint8], Any]]":
     return ring
 
 
-def upload(array: NDArray[Any]) -> Array:
-    """A device copy of a contiguous array, which the caller may change as soon as this returns."""
-    copy = cupy.empty(array.shape, array.dtype)
-    source, ring = array.reshape(-1).view(np.uint8), _ring()
-    address, device, stream = copy.data.ptr, copy.device.id, cupy.cuda.get_current_stream()
-    size = min(BUFFER_BYTES, max(LEAST_BYTES_PER_THREAD, -(-len(source) // THREADS)))
-    runtime = cupy.cuda.runtime
-
-    def send(index: int, thread: int) -> None:
-        runtime.setDevice(device)
-        part = source[index * size : (index + 1) * size]
+def upload(arrays: Sequence[NDArray[Any]]) -> list[Array]:
+    """Device copies of contiguous 1-D arrays, in one allocation. The caller may change them once this returns."""
+    starts = [0]
+    for array in arrays:
+        starts.append(starts[-1] + array.nbytes + -array.nbytes % ALIGNMENT)
+    memory, ring, runtime = cupy.cuda.alloc(starts[-1]), _ring(), cupy.cuda.runtime
+    for first in range(0, starts[-1], BUFFER_BYTES):
+        last = min(first + BUFFER_BYTES, starts[-1])
         buffer, sent = ring.get()
         try:
             sent.synchronize()
-            buffer[: len(part)] = part
-            start, host = address + index * size, buffer.ctypes.data
-            runtime.memcpyAsync(start, host, len(part), runtime.memcpyHostToDevice, stream.ptr)
+            for array, start in zip(arrays, starts, strict=False):
+                if start < last and start + array.nbytes > first:
+                    _copy(array.view(np.uint8)[max(first - start, 0) : last - start], buffer[max(start - first, 0) :])
+            stream = cupy.cuda.get_current_stream()
+            runtime.memcpyAsync(
+                memory.ptr + first, buffer.ctypes.data, last - first, runtime.memcpyHostToDevice, stream.ptr
+            )
             sent.record(stream)
         finally:
             ring.put((buffer, sent))
+    return [cupy.ndarray(a.shape, a.dtype, memory + start) for a, start in zip(arrays, starts, strict=False)]
 
-    share_out(-(-len(source) // size), THREADS, send)
-    return copy
+
+def _copy(source: NDArray[np.uint8], into: NDArray[np.uint8]) -> None:
+    threads = min(THREADS, len(source) // BYTES_PER_THREAD)
+    if threads < 2:
+        into[: len(source)] = source
+        return
+    writer = pa.FixedSizeBufferWriter(pa.py_buffer(into))
+    writer.set_memcopy_threads(threads)
+    writer.set_memcopy_threshold(0)
+    writer.write(source)

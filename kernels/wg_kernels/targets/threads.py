@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="wg-kernel")
 
@@ -16,8 +16,11 @@ def share_out(count: int, threads: int, run: Callable[[int, int], None]) -> None
             run(i, thread)
 
     helpers = [_pool.submit(drain, thread) for thread in range(1, min(threads, count))]
-    drain(0)
-    for future in helpers:
+    try:
+        drain(0)
+    finally:
         # One that has not started (the pool is busy, or was lost in a fork) has nothing left to do.
-        if not future.cancel():
-            future.result()
+        started = [future for future in helpers if not future.cancel()]
+        wait(started)
+    for future in started:
+        future.result()
