@@ -55,9 +55,9 @@ def arrays_in(value: Any) -> list[Array]:
     return [value] if getattr(value, "ndim", 0) else []
 
 
-def moved_to(target: Target, value: Any) -> Any:
-    """``value`` with its arrays on the target."""
-    moved = iter(target.asarrays(arrays_in(value)))
+def map_together(function: Callable[[list[Array]], list[Array]], value: Any) -> Any:
+    """``map_arrays`` for a function that takes all the arrays at once."""
+    moved = iter(function(arrays_in(value)))
     return map_arrays(lambda array: next(moved), value)
 
 

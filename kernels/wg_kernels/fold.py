@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wg_kernels.arrays import moved_to
+from wg_kernels.arrays import map_together
 from wg_kernels.codegen import Writer, bound
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, items, lane, lane_bits, steps
@@ -133,7 +133,7 @@ def fold_of_states(reducer: Reducer) -> Fold:
 @functools.lru_cache(maxsize=256)
 def one_segment(target: Target, count: int) -> Plan:
     """The plan for ``count`` elements in a row. It is small, so the host makes it without a wait."""
-    return moved_to(target, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
+    return map_together(target.asarrays, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
 
 
 def evaluate(target: Target, count: int, terms: Sequence[Term]) -> list[Array]:

@@ -31,7 +31,7 @@ def main():
     print(
         f"{g!r}\nbuild {built:.1f} s, keyed pass {reduced * 1e3:.0f} ms, transpose and {SWEEPS} sweeps {ranked:.1f} s"
     )
-    del g
+    g = None
     cp.get_default_memory_pool().free_all_blocks()
 
     edges, key, x = (

@@ -4,6 +4,7 @@ import gc
 import logging
 import statistics
 import sys
+import threading
 
 import cupy as cp
 import dask
@@ -11,23 +12,30 @@ import numpy as np
 
 import wg_dask as wg
 from tests.benchmarks.harness import Report, rmat, same_ranks, same_sums, timed
+from wg_dask.runtime.allocator import sized_pools
 
 DEGREE = 64
 """Enough edges for each vertex that its vectors fit an eighth of them."""
 wait = cp.cuda.runtime.deviceSynchronize
 
 
-class PoolPeak:
-    """The most that CuPy's pool has lent out, measured beneath the package's own count."""
+class DevicePeak(threading.Thread):
+    """The most device memory in use beyond what was at the start, as the driver sees it every 2 ms."""
 
     def __init__(self):
-        self.pool, self.peak = cp.get_default_memory_pool(), 0
-        cp.cuda.set_allocator(self.allocate)
+        super().__init__(daemon=True)
+        self.before = self.least_free = cp.cuda.runtime.memGetInfo()[0]
+        self.done = threading.Event()
+        self.start()
 
-    def allocate(self, size):
-        pointer = self.pool.malloc(size)
-        self.peak = max(self.peak, self.pool.used_bytes())
-        return pointer
+    def run(self):
+        while not self.done.wait(0.002):
+            self.least_free = min(self.least_free, cp.cuda.runtime.memGetInfo()[0])
+
+    def stop(self):
+        self.done.set()
+        self.join()
+        return self.before - self.least_free
 
 
 def host_edges(scale, count, step=1 << 28):
@@ -52,13 +60,13 @@ def keyed_sum(g):
 
 def measure(g, scale):
     """The median seconds of a keyed reduction and of a PageRank sweep, and their answers."""
-    g, passes = g.join(properties(scale, 0)), []
+    passes = []
     for seed in range(5):
         fresh = properties(scale, seed)
         joined = g.join({"vertex": fresh["vertex"], "x": fresh["x"]})
         passes.append(timed(lambda joined=joined: keyed_sum(joined), wait))
-    runs = [timed(lambda n=n: wg.pagerank(g, tol=0, max_iter=n).compute(), wait) for n in (2, 2, 8)]
-    sweep = (runs[2][0] - runs[1][0]) / 6
+    runs = [timed(lambda n=n: wg.pagerank(g, tol=0, max_iter=n).compute(), wait) for n in (2, 6)]
+    sweep = (runs[1][0] - runs[0][0]) / 4
     return statistics.median(seconds for seconds, _ in passes[2:]), sweep, passes[-1][1], runs[-1][1]
 
 
@@ -103,19 +111,25 @@ def main(scale=24, picture=None):
         gc.collect()
         cp.get_default_memory_pool().free_all_blocks()
         budget = nbytes // share if share else None
-        lent = PoolPeak()
+        sized_pools.shrink_to(0)
+        sized_pools.peak, driver = 0, DevicePeak()
         with dask.config.set({"wg-dask.device-memory": budget}):
             built, g = timed(lambda: wg.Graph.from_edges(edges, weight="weight"), wait)
+            g = g.join(properties(scale, 0))
+            keyed_sum(g)
+            transposed = timed(lambda g=g: wg.pagerank(g, tol=0, max_iter=1).compute(), wait)[0]
+            # Asking the driver would disturb the timings that follow.
+            seen = driver.stop()
             one_pass, sweep, sums, ranks = measure(g, scale)
-            peak, pool = lent.peak, lent.pool.total_bytes()
         expected = expected or (sums, ranks)
         same_sums({"ours": sums, "in memory": expected[0]})
         same_ranks({"ours": ranks, "in memory": expected[1]})
-        assert peak <= (budget or peak)
+        assert sized_pools.peak <= (budget or 0)
         print(
             f"budget {f'1/{share} of the edges' if share else 'default'} | {g.npartitions} partitions | "
-            f"build {built:.1f} s | keyed pass {one_pass * 1e3:.1f} ms, {nbytes / one_pass / 1e9:.1f} GB/s | "
-            f"PageRank sweep {sweep * 1e3:.1f} ms | peak {peak / 1e6:,.0f} MB, pool {pool / 1e6:,.0f} MB",
+            f"build {built:.1f} s | transpose {transposed:.1f} s | "
+            f"keyed pass {one_pass * 1e3:.1f} ms, {nbytes / one_pass / 1e9:.1f} GB/s | "
+            f"PageRank sweep {sweep * 1e3:.1f} ms | pools {sized_pools.peak >> 20:,} MiB, driver {seen >> 20:,} MiB",
             flush=True,
         )
         rows += [(share, one_pass, sweep)] * bool(share)

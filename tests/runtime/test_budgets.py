@@ -183,7 +183,7 @@ def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device)
     scan = next(step for step in plan.steps if step.name == "sweep-keys")
     assert (scan.device, plan.budget) == (device, 2 * MB)
     assert scan.bound < MB
-    assert MB / g.npartitions <= scan.tile_rows < 1.1 * MB / g.npartitions
+    assert MB / g.npartitions <= scan.tile_rows < 1.5 * MB / g.npartitions
     assert 0 < plan.resident < 2 * MB < 6 * MB < plan.streamed
     assert "sweep-keys" in repr(plan)
     with pytest.raises(TypeError, match="not DataFrame"):

@@ -19,7 +19,7 @@ from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import result_partitions
 from wg_dask.ops.dictionary import VALUE, decode
 from wg_dask.ops.frames import frame_of_tables
-from wg_dask.ops.operator import Call, Tiling, in_turn, kept, operator
+from wg_dask.ops.operator import Call, Tiling, in_turn, kept, one_at_a_time, operator
 from wg_dask.ops.shuffle import KEY, shuffle
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Table, stack
@@ -94,7 +94,7 @@ def _sweep_tiling(call: Call) -> Tiling:
     for *inputs, groups in by_partition(call.inputs, scan.width + 1):
         rows = rows_tiling(replace(call, inputs=tuple(inputs)))
         each.append(Tiling(rows.reads + groups.max_nbytes, rows.workspace + 2 * groups.rows.hi * call.output.row_bytes))
-    return scan.in_turn(call, each, 2 * call.output.max_nbytes)
+    return one_at_a_time(each, 2 * call.output.max_nbytes)
 
 
 @operator(_infer_sweep, _sweep_tiling)
@@ -105,7 +105,7 @@ def sweep_keys(target: Target, *inputs: Table, scan: Scan, reduction: Reduction,
         states = reduce_rows.run(target, *each[:-1], scan=scan, reduction=reduction)
         return combine_rows.run(target, states, each[-1], reduction=reduction, masked=bool(scan.guards))
 
-    return stack(target, in_turn(target, reduce, by_partition(inputs, scan.width + 1)))
+    return stack(target, in_turn(reduce, by_partition(inputs, scan.width + 1)))
 
 
 def _outputs_for(rows: int, reduction: Reduction) -> int:

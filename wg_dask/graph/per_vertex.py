@@ -13,7 +13,7 @@ from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.convert import value_at
-from wg_dask.ops.operator import Call, Tiling, in_turn, kept, operator, scratch, tile_rows
+from wg_dask.ops.operator import Call, Tiling, in_turn, kept, one_at_a_time, operator, scratch, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime import machine
@@ -87,7 +87,7 @@ def _vertex_bytes(reduction: Reduction) -> int:
 
 def _vertices_tiling(call: Call) -> Tiling:
     return Tiling(
-        call.in_flight * max(s.max_nbytes for s in call.inputs),
+        max(s.max_nbytes for s in call.inputs),
         call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]),
     )
 
@@ -100,7 +100,7 @@ def by_partition(inputs: Sequence[Any], width: int) -> list[tuple[Any, ...]]:
 def _sweep_tiling(call: Call) -> Tiling:
     each = [rows_tiling(replace(call, inputs=i)) for i in by_partition(call.inputs, call.attrs["scan"].width)]
     states = call.output.rows.hi * _vertex_bytes(call.attrs["reduction"])
-    return call.attrs["scan"].in_turn(call, each, states)
+    return one_at_a_time(each, states)
 
 
 def _collect(
@@ -114,7 +114,7 @@ def _collect(
         partial = get(item)
         merge_at(target, merged, partial.array(target, ROWS), states_of(target, partial, reduction), reducer)
 
-    in_turn(target, merge, items)
+    in_turn(merge, items)
     return Table(reduction.finish(target, merged, {}))
 
 

@@ -47,12 +47,8 @@ def columns_read(exprs: Iterable[Expr]) -> dict[Slot, list[str]]:
     return {slot: list(names) for slot, names in found.items()}
 
 
-def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec], edges: bool = True) -> int:
-    """The bytes of these columns of these tables; without ``edges``, only of those that all partitions share."""
-    skipped = ("total",) if edges else ("total", "edge")
-    read = (
-        (spec, names) for ((side, _), names), spec in zip(columns.items(), specs, strict=False) if side not in skipped
-    )
+def bytes_read(columns: Mapping[Slot, Sequence[str]], specs: Iterable[TableSpec]) -> int:
+    read = ((spec, names) for ((side, _), names), spec in zip(columns.items(), specs, strict=False) if side != "total")
     return sum(spec.rows.hi * spec.fields[name].row_bytes for spec, names in read for name in names)
 
 
@@ -77,12 +73,6 @@ class Scan:
     def width(self) -> int:
         """The number of inputs for one partition."""
         return 1 + len(self.columns)
-
-    def in_turn(self, call: Call, each: Sequence[Tiling], workspace: int) -> Tiling:
-        """The tiling of taking partitions with these tilings in turn, and ``workspace`` besides."""
-        jobs, shared = min(call.in_flight, len(each)), bytes_read(self.columns, call.inputs[1:], edges=False)
-        reads = shared + jobs * (max(tiling.reads for tiling in each) - shared)
-        return Tiling(reads, workspace + jobs * max(tiling.workspace for tiling in each))
 
     def inputs(self, target: Target, part: Table, tables: Sequence[Table]) -> Inputs:
         return Inputs(target, dict(zip(self.columns, tables, strict=False)), part)

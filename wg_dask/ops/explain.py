@@ -99,10 +99,11 @@ def explain(result: Any) -> Explanation:
 
 
 def _rows(node: Node) -> int:
-    """A frame's slice has fewer rows than the table it is cut from; other steps are as large as their input."""
-    sliced = isinstance(node.function, Planned) and not node.function.tiling.reads
-    specs = [node.spec] if sliced else [*(parent.spec for parent in node.inputs[:1]), node.spec]
-    return next((spec.rows.hi for spec in specs if isinstance(spec, TableSpec)), 0)
+    """The rows of the largest table like the step's first or, if the step takes only slices, of its result."""
+    specs = [parent.spec for parent in node.inputs if isinstance(parent.spec, TableSpec)]
+    if not specs or (isinstance(node.function, Planned) and not node.function.tiling.reads):
+        return node.spec.rows.hi if isinstance(node.spec, TableSpec) else 0
+    return max(spec.rows.hi for spec in specs if spec.fields.keys() == specs[0].fields.keys())
 
 
 def _roots(result: Any) -> Sequence[Node]:

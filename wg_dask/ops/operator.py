@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,6 @@ from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.targets import Target, get_target
-from wg_kernels.targets.threads import share_out
 
 FIXED_WORKSPACE = 1 << 15
 """Allowed to every operator, for plans, flags and the rounding up of small arrays."""
@@ -44,11 +43,6 @@ class Call:
     """Whether to count as the GPU does, whose sorts and scans need more scratch."""
 
     @property
-    def in_flight(self) -> int:
-        """How many items ``in_turn`` has under way."""
-        return DEVICE_JOBS if self.on_gpu else 1
-
-    @property
     def input_bytes(self) -> int:
         return sum(spec.max_nbytes for spec in self.inputs if isinstance(spec, TableSpec))
 
@@ -71,6 +65,11 @@ class Tiling:
     @property
     def bound(self) -> int:
         return self.reads + self.workspace
+
+
+def one_at_a_time(each: Sequence[Tiling], workspace: int) -> Tiling:
+    """The tiling of doing work with these tilings ``in_turn``, and allocating ``workspace`` besides."""
+    return Tiling(max(tiling.reads for tiling in each), workspace + max(tiling.workspace for tiling in each))
 
 
 def scratch(per_row: int = 0, outputs: int = 1) -> Callable[[Call], Tiling]:
@@ -195,21 +194,17 @@ def computing_on(tier: str) -> Iterator[Target]:
     from wg_dask.runtime.allocator import counted
 
     gpu = get_target("gpu")
-    with gpu.active(), counted():
+    with gpu.active(), counted(store.tiers[DEVICE].strict):
         yield gpu
 
 
-def in_turn(target: Target, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """``work`` on each item, whose blocks stay put only while it runs. One GPU job is copied in as another is
-    launched, so a tiling must allow for ``in_flight`` of them."""
-    results: dict[int, U] = {}
-
-    def run(index: int, thread: int) -> None:
-        with computing_on(DEVICE) if thread else contextlib.nullcontext(), store.holding():
-            results[index] = work(items[index])
-
-    share_out(len(items), DEVICE_JOBS if target.name == "gpu" else 1, run)
-    return [results[index] for index in range(len(items))]
+def in_turn(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """``work`` on each item, whose blocks stay put only while it runs."""
+    results = []
+    for item in items:
+        with store.holding():
+            results.append(work(item))
+    return results
 
 
 def _adopt(where: Settings) -> None:
@@ -217,6 +212,7 @@ def _adopt(where: Settings) -> None:
     worker = machine.this_worker()
     store.tiers[HOST].budget = where.host_memory
     store.tiers[DEVICE].budget = where.device_memory or store.tiers[DEVICE].budget
+    store.tiers[DEVICE].strict = where.device_memory_is_set
     store.directory = where.directory or (str(Path(worker.local_directory).parent) if worker else None)
     if worker:
         machine.exempt_from_spilling(worker, Table)

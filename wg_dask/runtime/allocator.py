@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from wg_kernels.targets.base import STAGING_BYTES
 
 GRAIN = 512
 """Pools round sizes up to this."""
+CLASS_BITS = 3
+"""Each doubling of size has ``2**CLASS_BITS`` classes."""
 
 
 class _Lease:
@@ -29,28 +32,71 @@ class _Lease:
         count(device, -self.nbytes)
 
 
-def _allocate(inner: Any, size: int) -> Any:
-    nbytes, tier = -(-size // GRAIN) * GRAIN, store.tiers[DEVICE]
+class SizedPools:
+    """A pool for each class of size. CuPy's one pool carves small, lasting arrays out of large free chunks,
+    which it then cannot give back, and so comes to hold half as much again as it lends."""
+
+    def __init__(self) -> None:
+        self._pools: dict[int, Any] = defaultdict(cupy.cuda.MemoryPool)
+        self._idle_first: dict[int, None] = {}
+        self.reserved = self.peak = 0
+
+    def allocate(self, nbytes: int) -> Any:
+        pool = self._pools[nbytes]
+        self._idle_first[nbytes] = self._idle_first.pop(nbytes, None)
+        if not pool.n_free_blocks():
+            self.shrink_to(store.tiers[DEVICE].budget - nbytes)
+        held = pool.total_bytes()
+        try:
+            return pool.malloc(nbytes)
+        finally:
+            self.reserved += pool.total_bytes() - held
+            self.peak = max(self.peak, self.reserved)
+
+    def shrink_to(self, limit: int) -> None:
+        for nbytes in self._idle_first:
+            if self.reserved <= limit:
+                break
+            self.reserved -= self._pools[nbytes].free_bytes()
+            self._pools[nbytes].free_all_blocks()
+
+
+sized_pools = SizedPools()
+
+
+def _size_class(size: int) -> int:
+    grain = max(GRAIN, 1 << max(size.bit_length() - 1 - CLASS_BITS, 0))
+    return -(-size // grain) * grain
+
+
+def _allocate(inner: Callable[[int], Any], by_class: bool, size: int) -> Any:
+    nbytes, tier = _size_class(size) if by_class else -(-size // GRAIN) * GRAIN, store.tiers[DEVICE]
     with store.lock:
         if not store.make_room(DEVICE, nbytes):
             raise cupy.cuda.memory.OutOfMemoryError(nbytes, tier.held, tier.budget)
         try:
-            pointer = inner(size)
+            pointer = inner(nbytes)
         except MemoryError:
-            # Someone else is using the GPU too.
-            store.make_room(DEVICE, 2 * nbytes, budget=tier.held * 3 // 4)
-            pointer = inner(size)
+            # Someone else is using the GPU too, so give up a quarter of what we hold.
+            store.make_room(DEVICE, tier.budget - tier.held * 3 // 4 + 2 * nbytes)
+            sized_pools.shrink_to(0)
+            cupy.get_default_memory_pool().free_all_blocks()
+            pointer = inner(nbytes)
         lease = _Lease(pointer, nbytes)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer.ptr, size, lease, pointer.device_id), 0)
 
 
 @contextlib.contextmanager
-def counted() -> Iterator[None]:
-    """Send this thread's CuPy allocations through the budget."""
-    store.tiers[HOST].buffers = STAGING_BYTES
-    with cupy.cuda.using_allocator(functools.partial(_allocate, cupy.cuda.get_allocator())):
+def counted(strict: bool) -> Iterator[None]:
+    """Send this thread's CuPy allocations through the budget.
+
+    They come from CuPy's allocator, so as to share its pool. If that is the default one and the budget is
+    ``strict``, they come from pools whose idle memory counts too.
+    """
+    store.tiers[HOST].buffers, inner = STAGING_BYTES, cupy.cuda.get_allocator()
+    by_class = strict and inner == cupy.get_default_memory_pool().malloc
+    if sized_pools.reserved > (limit := store.tiers[DEVICE].budget * by_class):
+        with store.lock:
+            sized_pools.shrink_to(limit)
+    with cupy.cuda.using_allocator(functools.partial(_allocate, sized_pools.allocate if by_class else inner, by_class)):
         yield
-    pool = cupy.get_default_memory_pool()
-    # The pool keeps freed memory for reuse, which other users of the GPU would see as ours.
-    if pool.free_bytes() > store.tiers[DEVICE].budget // 2 and pool.total_bytes() > store.tiers[DEVICE].budget:
-        pool.free_all_blocks()

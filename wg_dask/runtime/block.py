@@ -9,7 +9,7 @@ import numpy as np
 
 from wg_dask.runtime.spill import Spilled
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
-from wg_kernels.arrays import arrays_in, map_arrays, moved_to
+from wg_kernels.arrays import arrays_in, map_arrays, map_together
 from wg_kernels.language import Array
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import to_numpy
@@ -18,14 +18,25 @@ from wg_kernels.targets.base import to_numpy
 class Block:
     """An array, or nested tuples of arrays. Dropping the handle frees them; pickling it sends them."""
 
-    __slots__ = ("__weakref__", "_copies", "_fetching", "_file", "dtype", "interval", "nbytes", "pins", "used_at")
+    __slots__ = (
+        "__weakref__",
+        "_copies",
+        "_fetching",
+        "_file",
+        "_uploads",
+        "dtype",
+        "interval",
+        "nbytes",
+        "pins",
+        "used_at",
+    )
 
     def __init__(self, value: Any, file: Callable[[], Any] | None = None) -> None:
         """``file``, if given, maps the same arrays from a file; ``value`` is then only measured."""
         arrays = arrays_in(value)
         self.nbytes: int = sum(array.nbytes for array in arrays)
         self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
-        self.pins = self.used_at = self.interval = 0
+        self.pins = self.used_at = self.interval = self._uploads = 0
         self._copies: dict[str, Any] = {}
         self._file, self._fetching = file, threading.Lock()
         store.touch(self)
@@ -63,8 +74,10 @@ class Block:
             if tier not in self._copies:
                 # Making room and taking it are one step. On the device the allocator sees to that.
                 with store.lock if tier == HOST else contextlib.nullcontext():
-                    store.make_room(tier, self.nbytes)
+                    if tier == HOST:
+                        store.make_room(HOST, self.nbytes)
                     self._add(tier, self._move(self.peek(HOST), target))
+                self._uploads += tier == DEVICE
             return self._copies[tier]
 
     def move_to_device(self, gpu: Target) -> None:
@@ -103,18 +116,34 @@ class Block:
 
     def evict(self, tier: str) -> None:
         """Give up the copy in ``tier``, writing it to the next one down unless a copy is there already."""
-        if tier == DEVICE and not self.has_copy_below(DEVICE):
-            store.make_room(HOST, self.nbytes)
-            self._add(HOST, map_arrays(to_numpy, self._copies[DEVICE]))
-            store.moved["device_to_host"] += self.nbytes
-        elif tier == HOST and self._file is None:
+        if tier == DEVICE:
+            self._leave_on_host()
+        elif self._file is None:
             self._file = Spilled(self._copies[HOST])
             store.moved["host_to_disk"] += self.nbytes
         self._drop(tier)
 
+    def _leave_on_host(self) -> None:
+        """Pinned, if it must be copied anyway, or if it keeps coming back and the host has room."""
+        from wg_kernels.targets.pinned import LEAST_BYTES, download, is_pinned
+
+        if self.has_copy_below(DEVICE):
+            held = self._copies.get(HOST)
+            streams = self._uploads > 1 and self.nbytes >= LEAST_BYTES
+            if not streams or (
+                is_pinned(arrays_in(held)[0]) if held is not None else not store.has_room(HOST, self.nbytes)
+            ):
+                return
+            self._uploads = 0
+            if held is not None:
+                self._drop(HOST)
+        store.make_room(HOST, self.nbytes)
+        self._add(HOST, map_together(download, self._copies[DEVICE]))
+        store.moved["device_to_host"] += self.nbytes
+
     def _drop(self, tier: str) -> None:
         del self._copies[tier]
-        store.tiers[tier].blocks.discard(self)
+        store.tiers[tier].blocks.remove(self)
         if tier == HOST:
             store.count(HOST, -self.nbytes)
 
@@ -132,7 +161,7 @@ class Block:
         with store.lock:
             store.moved["disk_to_host"] += 0 if self._copies else sum(array.nbytes for array in arrays)
             store.moved["device_to_host" if target.name == "cpu" else "host_to_device"] += crossing
-        return moved_to(target, value)
+        return map_together(target.asarrays, value)
 
 
 def _received(value: Any) -> Block:

@@ -37,6 +37,7 @@ class Settings:
     """What is left for data, once a GPU's staging buffers are taken off."""
     device_memory: int
     """Zero when tasks run on the CPU."""
+    device_memory_is_set: bool
     directory: str | None
     workers: tuple[str, ...] = ()
 
@@ -46,8 +47,8 @@ class Settings:
 
     @property
     def tile_memory(self) -> int:
-        """What one task should aim to use, so that another can run, or data stay resident, beside it."""
-        return min(self.host_memory, self.device_memory or self.host_memory) // 2
+        """What one task should aim to use. On the CPU, another should be able to run beside it."""
+        return min(self.host_memory // 2, self.device_memory * 3 // 4 or self.host_memory)
 
 
 def option(name: str) -> Any:
@@ -83,6 +84,7 @@ def settings() -> Settings:
     return Settings(
         host_memory - STAGING_BYTES * bool(device_memory),
         device_memory and (_budget("device-memory") or device_memory),
+        option("device-memory") is not None,
         dask.config.get("temporary-directory", None),
         tuple(sorted(machines)) if client else (),
     )

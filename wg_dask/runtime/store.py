@@ -5,16 +5,21 @@ budget. Blocks fill the room that is left, and move down a tier when it is neede
 """
 
 import contextlib
+import ctypes
+import functools
 import itertools
 import sys
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import pyarrow as pa
+
 DEVICE, HOST, DISK = "device", "host", "disk"
+CANDIDATES = 8
 
 
 class Resident(Protocol):
@@ -30,6 +35,36 @@ class Resident(Protocol):
     def evict(self, tier: str) -> None: ...
 
 
+class ByRecency:
+    """Blocks in the order of their last use, weakly held."""
+
+    def __init__(self) -> None:
+        self._order: OrderedDict[weakref.ref[Resident], None] = OrderedDict()
+        # A block may die on any thread at any time, so it is only noted then.
+        self._dead: list[weakref.ref[Resident]] = []
+
+    def add(self, block: Resident) -> None:
+        while self._dead:
+            self._order.pop(self._dead.pop(), None)
+        self._order[weakref.ref(block, self._dead.append)] = None
+
+    def remove(self, block: Resident) -> None:
+        del self._order[weakref.ref(block)]
+
+    def renew(self, block: Resident) -> None:
+        if (reference := weakref.ref(block)) in self._order:
+            self._order.move_to_end(reference)
+
+    def ends(self) -> list[Resident]:
+        """A few unpinned blocks from each end. The one needed last is stale, or has just been swept."""
+
+        def few(references: Iterator[weakref.ref[Resident]]) -> list[Resident]:
+            blocks = (block for reference in references if (block := reference()) is not None and not block.pins)
+            return list(itertools.islice(blocks, CANDIDATES))
+
+        return few(iter(self._order)) + few(reversed(self._order))
+
+
 @dataclass
 class Tier:
     name: str
@@ -41,9 +76,11 @@ class Tier:
     promised: int = 0
     """The bounds of the running tasks."""
     peak: int = 0
+    strict: bool = False
+    """Whether the user set the budget."""
     buffers: int = 0
     """Fixed buffers, whose size was taken off the budget beforehand."""
-    blocks: "weakref.WeakSet[Resident]" = field(default_factory=weakref.WeakSet)
+    blocks: ByRecency = field(default_factory=ByRecency)
 
 
 class Store:
@@ -61,8 +98,11 @@ class Store:
             self.tiers[tier].peak = max(self.tiers[tier].peak, self.tiers[tier].held)
 
     def touch(self, block: Resident) -> None:
-        now = next(self._clock)
-        block.used_at, block.interval = now, now - (block.used_at or now)
+        with self.lock:
+            now = next(self._clock)
+            block.used_at, block.interval = now, now - (block.used_at or now)
+            for name in (DEVICE, HOST):
+                self.tiers[name].blocks.renew(block)
 
     def pin(self, block: Resident) -> None:
         """Keep ``block`` where it is until this thread leaves ``holding``."""
@@ -86,19 +126,20 @@ class Store:
     def is_holding(self) -> bool:
         return getattr(self._thread, "pinned", None) is not None
 
-    def make_room(self, name: str, nbytes: int, budget: int | None = None) -> bool:
-        """Evict blocks until ``nbytes`` more fit the tier, and say whether they do."""
+    def has_room(self, name: str, nbytes: int) -> bool:
         tier = self.tiers[name]
-        limit = (tier.budget if budget is None else budget) - nbytes
+        return tier.held + tier.reserved + nbytes <= tier.budget
+
+    def make_room(self, name: str, nbytes: int) -> bool:
+        """Evict blocks until ``nbytes`` more fit the tier, and say whether they do."""
         with self.lock:
-            if tier.held + tier.reserved > limit:
-                now = next(self._clock)
-                for block in sorted(tier.blocks, key=lambda block: _time_to_next_use(block, name, now), reverse=True):
-                    if not block.pins:
-                        block.evict(name)
-                    if tier.held + tier.reserved <= limit:
-                        break
-            return tier.held + tier.reserved <= limit
+            while not self.has_room(name, nbytes):
+                rank = functools.partial(_time_to_next_use, tier=name, now=next(self._clock))
+                victim = max(self.tiers[name].blocks.ends(), key=rank, default=None)
+                if victim is None:
+                    return False
+                victim.evict(name)
+            return True
 
     @contextlib.contextmanager
     def admit(self, name: str, inputs: int, workspace: int) -> Iterator[None]:
@@ -119,6 +160,8 @@ class Store:
                 tier.promised -= bound
                 tier.reserved -= uncounted
                 self.lock.notify_all()
+            if uncounted > tier.budget // 64 and self.tiers[DISK].held:
+                _return_freed_memory()
 
     def stats(self, reset: bool) -> dict[str, dict[str, int]]:
         with self.lock:
@@ -144,6 +187,13 @@ def _time_to_next_use(block: Resident, tier: str, now: int) -> float:
     idle = now - block.used_at
     wait = block.interval - idle if idle <= block.interval else idle
     return wait if block.has_copy_below(tier) else wait / 2
+
+
+def _return_freed_memory() -> None:
+    """Allocators keep what is freed, for each thread, which can double a process that is short of memory."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 store = Store()

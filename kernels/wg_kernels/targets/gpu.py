@@ -46,7 +46,7 @@ class Gpu(Target):
 
     def asarrays(self, arrays: Sequence[Array]) -> list[Array]:
         on_host = all(isinstance(array, np.ndarray) and array.flags.c_contiguous for array in arrays)
-        return upload(arrays) if on_host else super().asarrays(arrays)
+        return upload(arrays) if arrays and on_host else super().asarrays(arrays)
 
     def copy_to_host(self, array: Array) -> NDArray[Any]:
         pinned = array.nbytes in PINNED_BYTES

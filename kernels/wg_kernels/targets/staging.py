@@ -1,4 +1,4 @@
-"""Copy host arrays to the GPU through a ring of pinned buffers.
+"""Copy host arrays to the GPU: straight if they are pinned, else through a ring of pinned buffers.
 
 The link takes pageable memory at a sixth of its speed, and one thread fills a buffer no faster. Arrow's
 threads fill it, since Python's would queue for the GIL. The copies join the kernels' stream and nobody
@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 
 from wg_kernels.language import Array
 from wg_kernels.targets.base import STAGING_BYTES
+from wg_kernels.targets.pinned import is_pinned, packed_starts
 
 BUFFERS = 8
 BUFFER_BYTES = STAGING_BYTES // BUFFERS
-THREADS = 8
+THREADS = 12
 BYTES_PER_THREAD = 1 << 19
-ALIGNMENT = 256
 
 
 @functools.cache
@@ -36,27 +36,36 @@ def _ring() -> "queue.SimpleQueue[tuple[NDArray[np.uint8], Any]]":
 
 
 def upload(arrays: Sequence[NDArray[Any]]) -> list[Array]:
-    """Device copies of contiguous 1-D arrays, in one allocation. The caller may change them once this returns."""
-    starts = [0]
-    for array in arrays:
-        starts.append(starts[-1] + array.nbytes + -array.nbytes % ALIGNMENT)
-    memory, ring, runtime = cupy.cuda.alloc(starts[-1]), _ring(), cupy.cuda.runtime
-    for first in range(0, starts[-1], BUFFER_BYTES):
-        last = min(first + BUFFER_BYTES, starts[-1])
-        buffer, sent = ring.get()
-        try:
-            sent.synchronize()
-            for array, start in zip(arrays, starts, strict=False):
-                if start < last and start + array.nbytes > first:
-                    _copy(array.view(np.uint8)[max(first - start, 0) : last - start], buffer[max(start - first, 0) :])
-            stream = cupy.cuda.get_current_stream()
-            runtime.memcpyAsync(
-                memory.ptr + first, buffer.ctypes.data, last - first, runtime.memcpyHostToDevice, stream.ptr
-            )
-            sent.record(stream)
-        finally:
-            ring.put((buffer, sent))
+    """Device copies of contiguous 1-D arrays, in one allocation. Any that are not pinned may then be changed."""
+    starts = packed_starts(arrays)
+    memory, first = cupy.cuda.alloc(starts[-1]), arrays[0]
+    # Several arrays from one pinned buffer are all that it holds, and lie there as they will here.
+    if is_pinned(first) and (len(arrays) == 1 or first.base.nbytes == starts[-1]):  # type: ignore[union-attr]
+        _send(memory.ptr, first, first.nbytes if len(arrays) == 1 else starts[-1])
+    else:
+        for start in range(0, starts[-1], BUFFER_BYTES):
+            _stage(arrays, starts, memory.ptr, start, min(start + BUFFER_BYTES, starts[-1]))
     return [cupy.ndarray(a.shape, a.dtype, memory + start) for a, start in zip(arrays, starts, strict=False)]
+
+
+def _send(address: int, source: NDArray[Any], nbytes: int) -> None:
+    runtime, stream = cupy.cuda.runtime, cupy.cuda.get_current_stream()
+    runtime.memcpyAsync(address, source.ctypes.data, nbytes, runtime.memcpyHostToDevice, stream.ptr)
+
+
+def _stage(arrays: Sequence[NDArray[Any]], starts: Sequence[int], address: int, first: int, last: int) -> None:
+    """Send the bytes from ``first`` up to ``last`` of the packed arrays."""
+    ring = _ring()
+    buffer, sent = ring.get()
+    try:
+        sent.synchronize()
+        for array, start in zip(arrays, starts, strict=False):
+            if start < last and start + array.nbytes > first:
+                _copy(array.view(np.uint8)[max(first - start, 0) : last - start], buffer[max(start - first, 0) :])
+        _send(address + first, buffer, last - first)
+        sent.record()
+    finally:
+        ring.put((buffer, sent))
 
 
 def _copy(source: NDArray[np.uint8], into: NDArray[np.uint8]) -> None:
