@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec
+from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec, row_count
 from wg_dask.graph.state import WEIGHT
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.shuffle import KEY, shuffle
@@ -99,11 +99,11 @@ def _infer_partition(arcs: TableSpec, vertices: int, duplicates: str, ordered: b
 
 def _partition_tiling(call: Call) -> Tiling:
     attrs = call.output.row_bytes - 4
-    copies = 1 if call.attrs["duplicates"] == "keep" else 2
-    index = (2 if call.attrs["ordered"] else 3) * sum(extra.max_nbytes for extra in call.output.extras.values())
+    per_arc = 14 + 2 * attrs if call.attrs["duplicates"] == "keep" else 42 + 2 * attrs
+    index = (64 if call.attrs["ordered"] else 80) * row_count(call.output)
     # Breaking ties takes more, and every arc may have one.
     sorting = _sort_bytes(call) + 16 * (call.attrs["ordered"] and attrs > 0)
-    return Tiling(call.input_bytes, max(call.rows * sorting, call.rows * (21 + attrs) * copies + index))
+    return Tiling(call.input_bytes, max(call.rows * sorting, call.rows * per_arc + index))
 
 
 @operator(_infer_partition, _partition_tiling)

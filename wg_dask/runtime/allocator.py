@@ -13,8 +13,9 @@ from wg_kernels.targets.base import STAGING_BYTES
 
 GRAIN = 512
 """Pools round sizes up to this."""
+IDLE_SHARE = 12
 CLASS_BITS = 3
-"""Each doubling of size has ``2**CLASS_BITS`` classes."""
+"""Each doubling of size has ``2**CLASS_BITS`` classes, or one if the sizes are trifling."""
 
 
 class _Lease:
@@ -65,14 +66,17 @@ sized_pools = SizedPools()
 
 
 def _size_class(size: int) -> int:
-    grain = max(GRAIN, 1 << max(size.bit_length() - 1 - CLASS_BITS, 0))
+    bits = CLASS_BITS if size > store.tiers[DEVICE].budget >> 9 else 0
+    grain = max(GRAIN, 1 << max(size.bit_length() - 1 - bits, 0))
     return -(-size // grain) * grain
 
 
 def _allocate(inner: Callable[[int], Any], by_class: bool, size: int) -> Any:
     nbytes, tier = _size_class(size) if by_class else -(-size // GRAIN) * GRAIN, store.tiers[DEVICE]
     with store.lock:
-        if not store.make_room(DEVICE, nbytes):
+        # Pools need some idle memory, or each change of size would stall the GPU to free and allocate.
+        store.make_room(DEVICE, nbytes + tier.budget // IDLE_SHARE * by_class)
+        if not store.has_room(DEVICE, nbytes):
             raise cupy.cuda.memory.OutOfMemoryError(nbytes, tier.held, tier.budget)
         try:
             pointer = inner(nbytes)

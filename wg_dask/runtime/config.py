@@ -48,7 +48,7 @@ class Settings:
     @property
     def tile_memory(self) -> int:
         """What one task should aim to use. On the CPU, another should be able to run beside it."""
-        return min(self.host_memory // 2, self.device_memory * 3 // 4 or self.host_memory)
+        return min(self.host_memory // 2, self.device_memory * 7 // 10 or self.host_memory)
 
 
 def option(name: str) -> Any:
