@@ -91,7 +91,10 @@ class Block:
     def part(self, target: Target, start: int, stop: int) -> Array:
         """A slice of the array on ``target``, without fetching the rest."""
         store.touch(self)
-        return self._move(self.peek(HOST if target.name == "cpu" else DEVICE)[start:stop], target)
+        mapped = target.name == "cpu" and self._file is not None
+        part = self._move(self.peek(HOST if target.name == "cpu" else DEVICE)[start:stop], target)
+        # A view would keep the pages around it resident, megabytes of them for each of many slices.
+        return part.copy() if mapped else part
 
     def slice(self, target: Target, start: int, stop: int) -> "Block":
         """A block of part of the array: a window on the same file if it is a saved one, else a copy."""
