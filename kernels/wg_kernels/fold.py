@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wg_kernels.arrays import map_together
 from wg_kernels.codegen import Writer, bound
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, items, lane, lane_bits, steps
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import Reducer, componentwise
-from wg_kernels.targets import Target, get_target
+from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar, variable
 
 NOTHING = componentwise((), ())
@@ -132,8 +131,8 @@ def fold_of_states(reducer: Reducer) -> Fold:
 
 @functools.lru_cache(maxsize=256)
 def one_segment(target: Target, count: int) -> Plan:
-    """The plan for ``count`` elements in a row. It is small, so the host makes it without a wait."""
-    return map_together(target.asarrays, plan_pieces(get_target("cpu"), np.array([0, count]), target.name))
+    """The plan for ``count`` elements in a row."""
+    return plan_pieces(target, np.array([0, count]))
 
 
 def evaluate(target: Target, count: int, terms: Sequence[Term]) -> list[Array]:

@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wg_kernels.arrays import map_together
 from wg_kernels.language import Array
-from wg_kernels.targets import Target
+from wg_kernels.targets import Target, get_target
+from wg_kernels.targets.base import to_numpy
 
 LANE_CLASSES = {"cpu": ((1, 1),), "gpu": ((1, 1), (9, 4), (65, 8), (257, 16), (1025, 32))}
 """Pairs ``(size, lanes)``, rising: a piece of at least that size gets that many lanes."""
+FEW_SEGMENTS = 1 << 15
+"""So few are planned sooner on the host than by the dozens of launches that it takes."""
 LONGEST_PIECE = 2048
 MOST_HUB_PIECES = 1 << 17
 """Pieces grow rather than pass this count, so a plan's size follows the segments, not the elements."""
@@ -47,6 +51,10 @@ def plan_pieces(target: Target, offsets: Array, tuned_for: str = "", names: Arra
 
     Any target can run the plan; it is fastest on the one named ``tuned_for``, by default this one.
     """
+    if target.name != "cpu" and len(offsets) < FEW_SEGMENTS:
+        named_here = None if names is None else to_numpy(names)
+        plan = plan_pieces(get_target("cpu"), to_numpy(offsets), tuned_for or target.name, named_here)
+        return map_together(target.asarrays, plan)
     xp, classes = target.xp, LANE_CLASSES[tuned_for or target.name]
     sizes, total = xp.diff(offsets), int(offsets[-1])
     longest = max(LONGEST_PIECE, -(-total // MOST_HUB_PIECES))

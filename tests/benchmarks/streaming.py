@@ -59,15 +59,18 @@ def keyed_sum(g):
 
 
 def measure(g, scale):
-    """The median seconds of a keyed reduction and of a PageRank sweep, and their answers."""
+    """The median seconds of a keyed reduction and of a PageRank sweep, and their answers.
+
+    Each is taken once the resident set has had a few passes to change over from the other's.
+    """
     passes = []
-    for seed in range(5):
+    for seed in range(8):
         fresh = properties(scale, seed)
         joined = g.join({"vertex": fresh["vertex"], "x": fresh["x"]})
         passes.append(timed(lambda joined=joined: keyed_sum(joined), wait))
-    runs = [timed(lambda n=n: wg.pagerank(g, tol=0, max_iter=n).compute(), wait) for n in (2, 6)]
-    sweep = (runs[1][0] - runs[0][0]) / 4
-    return statistics.median(seconds for seconds, _ in passes[2:]), sweep, passes[-1][1], runs[-1][1]
+    runs = [timed(lambda n=n: wg.pagerank(g, tol=0, max_iter=n).compute(), wait) for n in (6, 2, 8)]
+    sweep = (runs[2][0] - runs[1][0]) / 6
+    return statistics.median(seconds for seconds, _ in passes[-3:]), sweep, passes[-1][1], runs[-1][1]
 
 
 def spilling_rate(nbytes, limit):

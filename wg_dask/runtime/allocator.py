@@ -13,6 +13,7 @@ from wg_kernels.targets.base import STAGING_BYTES
 
 GRAIN = 512
 """Pools round sizes up to this."""
+PAGE = 2 << 20
 IDLE_SHARE = 12
 CLASS_BITS = 3
 """Each doubling of size has ``2**CLASS_BITS`` classes, or one if the sizes are trifling."""
@@ -67,7 +68,9 @@ sized_pools = SizedPools()
 
 def _size_class(size: int) -> int:
     bits = CLASS_BITS if size > store.tiers[DEVICE].budget >> 9 else 0
-    grain = max(GRAIN, 1 << max(size.bit_length() - 1 - bits, 0))
+    # The driver gives a large allocation whole pages. Only a toy budget cannot afford to count them.
+    least = PAGE if size > PAGE // 2 and store.tiers[DEVICE].budget > 128 * PAGE else GRAIN
+    grain = max(least, 1 << max(size.bit_length() - 1 - bits, 0))
     return -(-size // grain) * grain
 
 
@@ -104,3 +107,5 @@ def counted(strict: bool) -> Iterator[None]:
             sized_pools.shrink_to(limit)
     with cupy.cuda.using_allocator(functools.partial(_allocate, sized_pools.allocate if by_class else inner, by_class)):
         yield
+    if cupy.get_default_memory_pool().total_bytes() > store.tiers[DEVICE].budget and not strict:
+        cupy.get_default_memory_pool().free_all_blocks()
