@@ -55,13 +55,15 @@ def test_options_reach_the_reader_and_the_algorithm(run):
     assert l1_distance(pd.read_csv("out.csv"), networkx_ranks(FRAME[["src", "dst"]], False, alpha=0.5)) < 1e-5
 
 
-def test_a_built_graph_serves_every_command(run):
+def test_a_built_graph_serves_every_command(run, tmp_path):
     assert run("build", *PAYMENTS, "-o", "g") == (0, "saved 3 vertices and 3 edges in g\n", "")
     described = dict(map(str.strip, line.split(":")) for line in run("info", "g")[1].splitlines())
     assert (described["edges"], described["edge attributes"]) == ("3", "weight (float64)")
     assert run("pagerank", "g") == run("pagerank", *PAYMENTS)
     assert run("build", "g", "-o", "g")[0] == 0
     assert run("pagerank", "g", "--undirected")[2].startswith("wg-dask: g is a saved graph")
+    (tmp_path / "g" / "manifest.json").unlink()
+    assert "manifest.json is missing" in run("pagerank", "g")[2]
 
 
 def test_outputs_go_to_an_object_store(run, s3):
@@ -83,6 +85,8 @@ def test_outputs_go_to_an_object_store(run, s3):
         ([*PAYMENTS, "--device", "tpu"], "'tpu' is not one of"),
         ([*PAYMENTS, "--storage-options", "[]"], "JSON object"),
         ([*PAYMENTS, "-o", "out.txt"], "must end in .parquet or .csv"),
+        ([*PAYMENTS, "-o", "./edges.csv"], "is one of the input files"),
+        ([*PAYMENTS, "--device-memory", "banana"], "device-memory must be"),
         ([*PAYMENTS, "-o", "absent/out.csv"], "does not exist"),
         ([*PAYMENTS, "--scheduler", "nonsense://address"], "cannot reach a Dask scheduler"),
         pytest.param([*PAYMENTS, "--device", "gpu"], "no GPU", marks=pytest.mark.skipif(has_gpu(), reason="has one")),

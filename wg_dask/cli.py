@@ -146,7 +146,7 @@ def pagerank(
     from wg_dask.io.write import check_output, write_frame
 
     if output is not None:
-        check_output(_location(output, options))
+        check_output(_location(output, options), [edges, options["vertices"]], options["storage_options"])
     ranks = wg.pagerank(
         _graph(edges, options), alpha, tol, max_iter, dtype=dtype, weight=None if unweighted else "weight"
     )

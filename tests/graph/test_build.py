@@ -1,4 +1,5 @@
 import pickle
+from datetime import date, datetime
 from decimal import Decimal
 
 import dask
@@ -147,6 +148,18 @@ def test_duplicates_combine_as_pandas_groups_do(how, directed, npartitions):
         assert computed(g.degrees())["degree"].tolist() == np.bincount(edges[["src", "dst"]].stack()).tolist()
 
 
+@pytest.mark.parametrize("directed", [True, False])
+def test_the_index_is_the_edge_id_so_frames_align(directed, npartitions):
+    g = wg.Graph.from_edges(
+        skewed_edges(40, 300), weight="weight", directed=directed, duplicates="keep", npartitions=npartitions
+    )
+    edges = g.edges.compute()
+    assert edges.index.tolist() == list(range(300))
+    heavy = edges[edges["weight"] > 0.5]
+    for found in (g.filter(wg.edge("weight") > 0.5).edges, g.edges[g.edges["weight"] > 0.5]):
+        pd.testing.assert_frame_equal(found.compute().sort_index(), heavy, check_index_type=False)
+
+
 def test_a_hub_is_split_evenly_over_partitions():
     g = wg.Graph.from_edges({"src": np.zeros(80_000, int), "dst": np.arange(80_000)}, npartitions=8)
     assert all(9000 < size < 11_000 for size in g.edges.map_partitions(len).compute())
@@ -187,6 +200,16 @@ def test_broken_csr_is_named(arguments, error, message):
     [
         ({"src": [1, None]}, {}, ValueError, "'src' has a null id"),
         ({"dst": np.array([1, np.nan])}, {}, ValueError, "'dst' has a null id"),
+        ({"src": np.ma.array([1, -999], mask=[0, 1])}, {}, ValueError, "'src' has a null id"),
+        ({"src": "ab"}, {}, TypeError, "'src' must be a list or an array"),
+        ({"k": pd.Categorical(["low", "high"], ["low", "high"], True)}, {"attrs": ["k"]}, TypeError, "ordered"),
+        ({"t": [date(2020, 1, 1), datetime(2020, 1, 1, 5)]}, {"attrs": ["t"]}, TypeError, "mixes dates"),
+        (
+            {"src": [1, 1], "dst": [2, 2], "w": [np.inf, -np.inf]},
+            {"weight": "w", "duplicates": "sum"},
+            ValueError,
+            "no value",
+        ),
         ({"src": [1.0, 2.0]}, {}, TypeError, "'src' holds float64"),
         ({"src": ["a", "b"]}, {}, TypeError, "of one type"),
         ({"src": [1, "b"]}, {}, TypeError, "'src' must hold values of one type"),

@@ -69,6 +69,8 @@ CONDITIONS = [
     (E("word") == E("other").fillna("x"), "1010"),
     (E("other").fillna("w") == "w", "0011"),
     (E("other").isna() | E("gap").isna(), "0111"),
+    (E("gap").notna() & (E("gap") < 2), "1000"),
+    (E("other").notna() & (E("other") == "w"), "0001"),
     (E("gap").fillna(9) > 2, "0111"),
     (E("i").isin([0, -7, 2**40, 0.5, *range(10, 900)]), "0110"),
     (E("f").isin([0.1]), "1000"),
@@ -109,6 +111,9 @@ REFUSALS = [
     (lambda: 0 < E("i") < 5, TypeError, r"wg\.where"),
     (lambda: math.sqrt(E("f")), TypeError, "NumPy's functions"),
     (lambda: E("i") == [1, 2], TypeError, "can hold a number"),
+    (lambda: E("i").astype("foo"), TypeError, "astype takes"),
+    (lambda: sum([E("i")] * 500) > 0, ValueError, "nest at most"),
+    (lambda: E("gap").notna() | (E("gap") > 1), ValueError, "has nulls"),
     (lambda: np.gcd(E("i"), 2), TypeError, "gcd"),
 ]
 
@@ -117,6 +122,15 @@ REFUSALS = [
 def test_what_has_no_meaning_raises_at_the_call(g, nothing_runs, make, error, message):
     with nothing_runs(), pytest.raises(error, match=message):
         g.filter(make())
+
+
+def test_a_filter_on_notna_lets_a_property_be_used(g):
+    assert values(g.filter(E("gap").notna()), E("gap") * 2).tolist() == [3, 5]
+
+
+def test_the_deepest_expression_compiles_and_pickles(g):
+    deep = pickle.loads(pickle.dumps(sum([E("u").astype("int64")] * 120)))
+    assert values(g, deep).tolist() == (COLUMNS["u"].astype(int) * 120).tolist()
 
 
 def test_an_expression_pickles_and_tokenises():

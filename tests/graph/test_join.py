@@ -41,6 +41,11 @@ def test_fill_value_is_one_value_or_one_for_each_column(g):
     assert joined(["n", "team"], np.nan).isna().sum().tolist() == [0, 2, 2]
     both = joined(["team", "t"], {"team": "none", "t": pd.Timestamp("1999-01-01")})
     assert (both["team"].tolist(), both["t"].dt.year.tolist()) == (["none", "a", "none"], [1999, 2020, 1999])
+    assert computed(g.join(frame[:0], on="id", fill_value=np.nan).vertices)["n"].isna().all()
+    wide = g.join({"vertex": [1], "x": np.ones(1, np.float32)}, fill_value=1e300)
+    assert computed(wide.vertices)["x"].tolist() == [1, 1e300, 1e300]
+    with pytest.raises(TypeError, match="does not suit column 'day'"):
+        g.join({"vertex": [1], "day": [pd.Timestamp("2020").date()]}, fill_value=pd.Timestamp("2020-01-01 10:00"))
     with pytest.raises(TypeError, match="fill_value 0 does not suit column 'team'"):
         joined(["n", "team"], 0)
     with pytest.raises(ValueError, match=r"vertex 1 has no row.*'team'"):

@@ -1,6 +1,7 @@
 """Keyed reductions against pandas. The kernels' signatures come from fixed lists, so few are compiled."""
 
 import functools
+import gc
 import tracemalloc
 
 import dask
@@ -149,6 +150,29 @@ def test_init_is_folded_in_once_for_each_key_that_has_an_edge(g):
     assert by_team(g, init=10, reduce_op=np.multiply) == [[1, 60], [2, 70]]
 
 
+def test_an_init_that_cannot_win_does_not_round_large_integers(g):
+    assert by_team(g, lambda s, d, sv, dv, w: w + (2**60 + 1), init=np.inf, reduce_op="minimum")[0] == [1, 2**60 + 3]
+
+
+def test_what_is_kept_for_a_graph_does_not_pile_up():
+    def held():
+        return sum(tier["current"] for name, tier in wg.memory_stats().items() if name != "moved")
+
+    edges = skewed_edges(5000, 20_000).assign(a=1, b=2)
+    g = wg.Graph.from_edges(edges, attrs=["a", "b"], vertices={"vertex": range(5000), "k": np.arange(5000) % 3})
+
+    def query(value):
+        joined = g.join({"vertex": range(5000), "j": np.arange(5000) % 5})
+        joined.groupby(wg.dst("k"), wg.dst("j")).agg(total=value.sum()).compute()
+        del joined
+        return held()
+
+    gc.collect()
+    sizes = [query(value) for value in (wg.edge("a"), wg.edge("b"), wg.edge("a") + wg.edge("b"), wg.edge("a"))]
+    assert sizes[1] < sizes[0] + 1.1 * edges["b"].nbytes
+    assert sizes[3] <= sizes[2] <= sizes[1]
+
+
 def test_argmin_gives_the_users_ids(g):
     assert by_team(g, lambda s, d, sv, dv, w: (w, d), reduce_op="minimum") == [[1, 2, "c"], [2, 7, "a"]]
 
@@ -225,6 +249,7 @@ def test_one_partition_is_one_task_and_many_are_shuffled(tiny_outputs):
         assert_frames_match(computed(grouped.agg(n=wg.count())), expected)
     assert sum(isinstance(task, dask.task_spec.Task) for task in one.agg(n=wg.count()).dask.values()) == 1
     sizes = many.agg(n=wg.count()).map_partitions(len).compute()
+    assert many.agg(n=wg.count()).compute().index.tolist() == list(range(len(expected)))
     assert len(sizes) > 4
     assert max(sizes) <= 30
 

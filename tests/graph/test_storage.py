@@ -192,6 +192,7 @@ def test_a_save_killed_at_any_file_operation_leaves_the_old_graph_or_the_new(tmp
 
 def test_an_object_store_takes_a_save_and_gives_it_back(s3):
     g, (url, options) = rich_graph(), s3
+    url += "/run[1]"
     tiny(2).save(f"{url}/g", options)
     g.save(f"{url}/g", options)
     assert_same_graph(wg.Graph.open(f"{url}/g", options), g)

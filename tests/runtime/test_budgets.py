@@ -206,11 +206,13 @@ def spilled(folder):
 
 def test_dropping_a_graph_removes_its_files(tmp_path):
     with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": MB, "temporary-directory": str(tmp_path)}):
-        g = wg.Graph.from_edges(skewed_edges(100, 400_000, skew=1))
-        wg.pagerank(g).compute()
-        assert spilled(tmp_path)
+        wg.pagerank(wg.Graph.from_edges({"src": [0], "dst": [1]}))  # compiles, which makes garbage
         gc.disable()
         try:
+            g = wg.Graph.from_edges(skewed_edges(100, 400_000, skew=1))
+            wg.pagerank(g).compute()
+            g.groupby(wg.dst()).agg(n=wg.count()).compute()
+            assert spilled(tmp_path)
             del g
             assert not spilled(tmp_path)
         finally:

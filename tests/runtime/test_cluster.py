@@ -204,8 +204,9 @@ def test_a_worker_that_dies_costs_time_but_not_the_answer():
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
     with cluster, Client(cluster) as client, dask.config.set({"wg-dask.device": "cpu"}):
         g = wg.Graph.from_edges(edges, weight="weight")
-        wg.pagerank(g).compute()
+        ranks = wg.pagerank(g)
         client.restart_workers([next(iter(client.nthreads()))])
         assert l1_distance(computed(wg.pagerank(g)), networkx_ranks(edges)) < 1e-5
-    with pytest.raises(ResourceError, match="cluster that is closed"):
-        wg.pagerank(g)
+    for use in (g.degrees, g.compute, ranks.compute):
+        with pytest.raises(ResourceError, match="cluster that is closed"):
+            use()

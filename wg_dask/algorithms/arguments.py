@@ -57,9 +57,9 @@ def out_weights(g: GraphState, weight: str | None, dtype: np.dtype[Any]) -> tupl
         return narrow, w, out
     if edge := first_edge(g, ~((w >= 0) & (w < np.inf))):
         raise DataError(f"weights must be finite and not negative, but that of the edge {edge} is not")
-    g = assign(g, out=out, overflows=np.isinf(out).sum())
+    g = assign(g, out=out, overflows=(np.isinf(out) | ((out > 0) & np.isinf(1 / out))).sum())
     if read_total(g, "overflows"):
-        raise DataError("the weights of a vertex add up to more than float64 holds: scale them down")
+        raise DataError("the weights of a vertex add up to more than float64 holds, or less: scale them")
     return g, w, out
 
 
@@ -72,8 +72,12 @@ def distribution(g: GraphState, weights: Any, name: str = "personalization") -> 
     if len(columns) != 2 or ID not in columns:
         raise ArgumentError(f"{name} must have the column {ID!r} and one of weights, not {columns}")
     persist(locate(g, weights[ID], name))
-    g = join_frame(g, weights, ID, 0)
-    given = vertex(str(next(column for column in columns if column != ID))).astype(np.float64)
+    column = next(column for column in columns if column != ID)
+    try:
+        g = join_frame(g, weights, ID, 0)
+    except DTypeError:
+        raise DTypeError(f"{name} must hold weights that are numbers") from None
+    given = vertex(str(column)).astype(np.float64)
     g = assign(g, **{name: given, "whole": where(given >= 0, given, np.nan).sum()})
     if not 0 < read_total(g, "whole") < np.inf:
         raise ArgumentError(f"{name} must hold finite weights that are not negative, and not all zero")

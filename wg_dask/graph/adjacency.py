@@ -56,9 +56,13 @@ def adjacency(g: GraphState, side: str, exprs: Iterable[Expr], repeated: bool = 
     if side == SRC or not (g.directed or repeated):
         return Adjacency(parts, side)
     names = {leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS}
-    built: dict[frozenset[str], Adjacency] = parts[0].derived.setdefault("transposes", {})
-    found = next((transpose for held, transpose in built.items() if held >= names), None)
-    return found or built.setdefault(frozenset(names), _transpose(g, parts, sorted(names)))
+    held, transpose = parts[0].derived.get("transpose", (frozenset(), None))
+    if transpose is None or not held >= names:
+        # One transpose replaces another, so that a graph never holds more than two copies of its edges.
+        held |= names
+        transpose = _transpose(g, parts, sorted(held))
+        parts[0].derived["transpose"] = held, transpose
+    return transpose
 
 
 def _transpose(g: GraphState, parts: Sequence[Node], names: Sequence[str]) -> Adjacency:

@@ -1,6 +1,7 @@
 """List a partition's arcs as a plain table, with columns computed from expressions."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def _infer(
 
     def field(expr: Expr) -> Field:
         if expr.op in READS:
-            return specs[expr.op, expr.args[0].table].fields[expr.args[0].column]
+            return replace(specs[expr.op, expr.args[0].table].fields[expr.args[0].column], nullable=False)
         return Field(scan.scope(tables).value(expr).type)
 
     fields = {name: field(expr) for name, expr in computed.items()} | {n: part.fields[n] for n in copied}

@@ -150,6 +150,8 @@ def _settle_duplicates(target: Target, keys: Array, rest: Table, how: str, bits:
         reducer = componentwise([COMBINERS[how]], [wide(weights.dtype)])
         (combined,) = state = reducer.blank(target, len(offsets) - 1)
         Fold([load(weights, ELEMENT)], reducer)(target, plan_pieces(target, offsets), state)
+        if combined.dtype.kind == "f" and target.xp.isnan(combined).any():
+            raise DataError("duplicates='sum' adds an infinite weight to its negative, which has no value")
         column = Column.of(combined if how == "sum" else combined.astype(weights.dtype))
         rest = Table({WEIGHT: column if how == "sum" else Column(rest[WEIGHT].type, column.values)})
     return take(target, keys, offsets[:-1]), rest

@@ -15,6 +15,7 @@ from wg_dask.graph.sources import column_names, is_frame, load_frame, load_value
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.ops.dictionary import MOST_VALUES, dictionary
 from wg_dask.ops.operator import persist
+from wg_dask.ops.row_index import INDEX, LIVE
 from wg_dask.ops.shuffle import KEY
 from wg_dask.ops.types import common_type, describe, is_number
 from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError, LimitError
@@ -46,8 +47,8 @@ class Recipe:
         npartitions: int | None,
     ) -> "Recipe":
         names = {SRC: source, DST: target} | ({} if weight is None else {WEIGHT: weight})
-        for name in [attrs] if isinstance(attrs, str) else attrs:
-            if str(name) in (SRC, DST, KEY) or names.get(str(name), name) != name:
+        for name in [attrs] if isinstance(attrs, str) else () if attrs is None else attrs:
+            if str(name) in (SRC, DST, KEY, LIVE, INDEX) or names.get(str(name), name) != name:
                 raise ArgumentError(f"attrs cannot include {name!r}, a name that the graph's edges use: rename it")
             names[str(name)] = name
         if directed not in (True, False):

@@ -28,6 +28,8 @@ def filtered(g: GraphState, condition: Any) -> GraphState:
     if not isinstance(condition, Expr):
         raise DTypeError(f"filter takes an expression such as wg.edge('weight') > 0.5, not {condition!r:.80}")
     mask = g.resolve(condition)
+    # Resolved again under itself, so that `x.notna() & (x > 0)` is no error.
+    mask = replace(g, mask=mask if g.mask is None else g.mask & mask).resolve(condition)
     if g.types().term(mask).dtype != np.bool_:
         raise DTypeError(f"filter takes a condition, but {mask!r} gives {describe(g.types().value(mask).type)}")
     if not g.directed and any(side_of(leaf) in (SRC, DST) for leaf in leaves([mask])):

@@ -1,5 +1,6 @@
 """Edge expressions: small trees that record a formula, to be compiled into the edge loop."""
 
+import contextlib
 import datetime
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ import numpy as np
 from dask.tokenize import normalize_token
 from numpy.typing import DTypeLike
 
-from wg_dask.runtime.errors import ArgumentError, DTypeError
+from wg_dask.runtime.errors import ArgumentError, DTypeError, LimitError
 from wg_kernels.terms import UFUNCS
 
 ID = "vertex"
+MOST_DEPTH = 128
 READS = ("src", "dst", "edge", "vertex", "total")
 """Leaves that read a property: of an arc's ends, of the arc, of the vertex at hand, or of the whole graph."""
 LEAVES = (*READS, "position", "constant", "state")
@@ -26,6 +28,8 @@ class Property(NamedTuple):
     table: Any
     column: str
     name: str
+    present: bool = False
+    """Whether a filter has ruled out the edges on which it is null."""
 
 
 def _binary(ufunc: str) -> tuple[Callable[["Expr", Any], "Expr"], Callable[["Expr", Any], "Expr"]]:
@@ -45,10 +49,13 @@ class Expr:
     greater(multiply(log1p(edge('weight')), 2), dst('score'))
     """
 
-    __slots__ = ("args", "op")
+    __slots__ = ("args", "depth", "op")
 
     def __init__(self, op: str, *args: Any) -> None:
         self.op, self.args = op, args
+        self.depth: int = 1 + max((arg.depth for arg in args if isinstance(arg, Expr)), default=0)
+        if self.depth > MOST_DEPTH:
+            raise LimitError(f"expressions and filters nest at most {MOST_DEPTH} deep: isin tests many values at once")
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("subtract")
@@ -116,9 +123,10 @@ class Expr:
 
     def astype(self, dtype: DTypeLike) -> "Expr":
         """The value as another integer, float or boolean dtype."""
-        if np.dtype(dtype).kind not in "biuf" or np.dtype(dtype) in (np.float16, np.longdouble):
-            raise DTypeError(f"astype takes a boolean, integer, float32 or float64 dtype, not {dtype!r}")
-        return Expr("astype", self, np.dtype(dtype))
+        with contextlib.suppress(TypeError):
+            if np.dtype(dtype).kind in "biuf" and np.dtype(dtype) not in (np.float16, np.longdouble):
+                return Expr("astype", self, np.dtype(dtype))
+        raise DTypeError(f"astype takes a boolean, integer, float32 or float64 dtype, not {dtype!r}")
 
     def clip(self, min: Any = None, max: Any = None) -> "Expr":
         """The value, raised to ``min`` and lowered to ``max``."""
@@ -283,16 +291,24 @@ def leaves(exprs: Iterable[Expr]) -> Iterator[Expr]:
 
 def rewrite(expr: Expr, replace_leaf: Callable[[Expr], Expr]) -> Expr:
     """The expression with each leaf replaced. Shared branches stay shared."""
-    done: dict[int, Expr] = {}
+    return _rewrite(expr, replace_leaf, {})
 
-    def visit(node: Any) -> Any:
-        if not isinstance(node, Expr):
-            return node
-        if id(node) not in done:
-            done[id(node)] = replace_leaf(node) if node.op in LEAVES else Expr(node.op, *map(visit, node.args))
-        return done[id(node)]
 
-    return visit(expr)
+def _rewrite(node: Any, replace_leaf: Callable[[Expr], Expr], done: dict[int, Expr]) -> Any:
+    # Not a closure, which would refer to itself and keep the graph alive until a garbage collection.
+    if not isinstance(node, Expr):
+        return node
+    if id(node) not in done:
+        is_leaf = node.op in LEAVES
+        done[id(node)] = (
+            replace_leaf(node) if is_leaf else Expr(node.op, *[_rewrite(a, replace_leaf, done) for a in node.args])
+        )
+    return done[id(node)]
+
+
+def conjuncts(conditions: Iterable[Expr]) -> list[Expr]:
+    """Conditions that all hold where these do."""
+    return [c for e in conditions for c in (conjuncts(e.args) if e.op == "bitwise_and" else [e])]
 
 
 def side_of(leaf: Expr) -> str:

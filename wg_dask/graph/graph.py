@@ -19,7 +19,7 @@ from wg_dask.graph.ids import bring, ids_at
 from wg_dask.graph.join import join_frame
 from wg_dask.graph.keys import check_keys
 from wg_dask.graph.partition import DST, SRC
-from wg_dask.graph.per_vertex import reduce_graph, reduce_per_vertex
+from wg_dask.graph.per_vertex import reduce_graph, reduce_partitions, reduce_per_vertex
 from wg_dask.graph.sources import load_frame
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import vertex_frame
@@ -27,6 +27,7 @@ from wg_dask.ops.convert import is_device_array
 from wg_dask.ops.cudf_boundary import is_cudf
 from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import persist, spread
+from wg_dask.ops.row_index import LIVE
 from wg_dask.runtime.errors import DTypeError, PositionError
 from wg_dask.runtime.files import Location
 from wg_dask.runtime.schedule import on_cluster, send_home
@@ -171,11 +172,13 @@ class Graph(GraphCollection):
     def edges(self) -> Any:
         """A Dask frame of ``src``, ``dst`` and the attributes, ordered by all of those in turn.
 
-        An undirected edge is listed once, from its smaller id.
+        An undirected edge is listed once, from its smaller id. The index is the edge's id, which `filter` keeps.
         """
         g = self._state
-        tables = arc_tables(g, tiles(g), {SRC: src(), DST: dst()}, list(g.edge_fields), [*g.listed_once, *g.guards])
-        return frame_of_tables("edges", tables, g.cudf)
+        columns = {SRC: src(), DST: dst()} | ({} if g.mask is None else {LIVE: g.mask})
+        tables = arc_tables(g, tiles(g), columns, list(g.edge_fields), g.listed_once)
+        counted = () if g.directed else reduce_partitions(g, count(), g.listed_once)[1]
+        return frame_of_tables("edges", tables, g.cudf, counted)
 
     def degrees(self) -> Any:
         """A Dask frame of ``vertex``, and ``in_degree`` and ``out_degree`` or, if undirected, ``degree``.

@@ -1,5 +1,6 @@
 """Attach the columns of a frame to a graph's vertices."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,7 +42,11 @@ def join_chunks(g: GraphState, chunks: Sequence[Node], on: Any, fill_value: Any)
     chunks = with_common_types(chunks, names)
     matches = [keep_known(find_positions(chunk, g.ids, names=[ID], unknown=None)) for chunk in chunks]
     persist(matches, "joining")
-    if g.num_vertices and not any(match.spec.rows.hi for match in matches):
+    if (
+        g.num_vertices
+        and any(chunk.spec.rows.hi for chunk in chunks)
+        and not any(match.spec.rows.hi for match in matches)
+    ):
         raise DataError(f"no id in column {on!r} is a vertex of the graph")
     # A column at a time, so that a wide frame needs no more memory than a narrow one.
     columns = [place_column(g.ids, *matches, name=name, fill=fills.get(name)) for name in names]
@@ -64,14 +69,18 @@ def _filler(field: Field, name: str, fill: Any) -> Column:
     if is_number(field.type) and is_number(one.type):
         dtype = storage_dtype(field.type)
         with np.errstate(all="ignore"):
-            fits = dtype.kind == "f" or np.array(fill).astype(dtype).item() == fill
+            held = np.array(fill).astype(field.type.to_pandas_dtype()).item()
+        fits = np.isinf(held) == (abs(fill) == np.inf) if dtype.kind == "f" else held == fill
         kind = field.type if fits else pa.from_numpy_dtype(np.promote_types(dtype, storage_dtype(one.type)))
         return to_column(np.array([fill]).astype(kind.to_pandas_dtype()), name)
     zoned = [getattr(kind, "tz", None) is not None for kind in (field.type, one.type)]
     if (is_text(field.type) and is_text(one.type)) or (
-        is_time(field.type) and is_time(one.type) and zoned[0] == zoned[1]
+        is_time(field.type) and is_time(one.type) and len({*zoned}) == 1
     ):
-        return to_column(pa.array([fill]).cast(field.type), name)
+        with contextlib.suppress(pa.ArrowException):
+            given = pa.array([fill])
+            if given.cast(field.type).cast(given.type) == given:
+                return to_column(given.cast(field.type), name)
     raise DTypeError(f"fill_value {fill!r} does not suit column {name!r} ({describe(field.type)}): give one per column")
 
 

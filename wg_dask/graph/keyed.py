@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -119,7 +120,9 @@ def _shuffled(partials: list[Node], most: int, reduction: Reduction) -> list[Nod
 def _by_rows(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> tuple[list[Node], int]:
     """Keys that belong to one end are the same along a row, so rows reduce first, with no atomics."""
     scan, inputs = scan_rows(g, keys[0].side, reduction, g.guards)
-    shared, label = keys[0].codes[0].derived, (GROUPS, inputs[0][0].key, keys[-1].codes[0].key, len(keys))
+    # The groups go when either key or the partitions do.
+    by_partitions = keys[0].codes[0].derived.setdefault((GROUPS, len(keys)), WeakKeyDictionary())
+    shared, label = by_partitions.setdefault(inputs[0][0], WeakKeyDictionary()), keys[-1].codes[0]
     if label not in shared:
         tables, bound = [node for key in keys for node in (key.codes[0], key.known)], math.prod(k.bound for k in keys)
         shared[label] = [kept(group_rows(part, *tables, bound=bound)) for part, *_ in inputs]

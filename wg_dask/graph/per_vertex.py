@@ -188,11 +188,17 @@ def _read_states(table: Table) -> list[Any]:
     return [value_at(machine.cpu(), column, 0) for column in table.columns.values()]
 
 
+def reduce_partitions(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr]) -> tuple[Reduction, list[Node]]:
+    """For each of the graph's tiles, a lazy table of one state: that of the arcs that pass ``guards``."""
+    reduction = from_aggregates(g, {"result": aggregate})
+    scan, inputs = scan_rows(g, SRC, reduction, [*map(g.resolve, guards)])
+    partials = [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
+    return reduction, [reduce_states(partial, reduction=reduction) for partial in partials]
+
+
 def reduce_graph(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr] = ()) -> Any:
     """The sum, count, min or max over all arcs that pass the mask and ``guards``, computed now."""
-    reduction = from_aggregates(g, {"result": aggregate})
-    scan, inputs = scan_rows(g, SRC, reduction, [*g.guards, *map(g.resolve, guards)])
-    partials = [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
-    results = fetch([reduce_states(partial, reduction=reduction) for partial in partials], _read_states)
+    reduction, states = reduce_partitions(g, aggregate, [*g.guards, *guards])
+    results = fetch(states, _read_states)
     assert reduction.ufuncs is not None
     return getattr(np, reduction.ufuncs[0]).reduce(np.array(results, reduction.dtypes[0]).ravel()).item()

@@ -160,6 +160,10 @@ def from_reduce_op(g: GraphState, result: Any, reduce_op: str | Callable[..., An
     inits = _inits(init, len(exprs))
     if reduce_op == "any":
         inits = None
+    if inits and ordering:
+        inits = tuple(
+            _among(kind.type, value, "minimum" in str(reduce_op)) for kind, value in zip(kinds, inits, strict=True)
+        )
     if inits:
         kinds = [replace(kind, type=_holding(kind.type, value)) for kind, value in zip(kinds, inits, strict=True)]
     dtypes = tuple(wide(storage_dtype(kind.type)) for kind in kinds)
@@ -179,6 +183,15 @@ def _inits(init: Any, count: int) -> tuple[Any, ...] | None:
     if len(inits) != count or not all(isinstance(v, int | float | np.number | np.bool_) for v in inits):
         raise ArgumentError(f"init must be a number or a tuple of {count}, like e_op's result, not {init!r}")
     return inits
+
+
+def _among(kind: pa.DataType, init: Any, lower_wins: bool) -> Any:
+    """``init`` as one of these integers if that changes nothing, so that large ones are not rounded to floats."""
+    if not pa.types.is_integer(kind):
+        return init
+    limits = np.iinfo(storage_dtype(kind))
+    init = min(init, limits.max) if lower_wins else max(init, limits.min)
+    return int(init) if float(init).is_integer() else init
 
 
 def _holding(kind: pa.DataType, init: Any) -> pa.DataType:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wg_dask.graph.expressions import READS, Expr, leaves, side_of
+from wg_dask.graph.expressions import READS, Expr, conjuncts, leaves, side_of
 from wg_dask.graph.partition import DST, PLAN, ROWS, SRC, row_count
 from wg_dask.graph.scope import Inputs, Scope, Slot, block_operand, new_token, remembered
 from wg_dask.graph.state import ARCS, GraphState
@@ -96,7 +96,7 @@ class Scan:
         target, part = inputs.target, inputs.part
         if not self.guards or part[DST].values.tier == (HOST if target.name == "cpu" else DEVICE):
             return False
-        on_rows = [c for c in _conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}]
+        on_rows = [c for c in conjuncts(self.guards) if {side_of(x) for x in leaves([c])} <= {self.side, "constant"}]
         if not on_rows:
             return False
         counter = componentwise(["add"], [np.dtype(np.int64)])
@@ -104,10 +104,6 @@ class Scan:
         active = counter.blank(target, 1)
         count(target, one_segment(target, len(part.extras[ROWS])), active, inputs)
         return not active[0][0]
-
-
-def _conjuncts(conditions: Iterable[Expr]) -> list[Expr]:
-    return [c for e in conditions for c in (_conjuncts(e.args) if e.op == "bitwise_and" else [e])]
 
 
 def prepare(

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import pandas as pd
@@ -134,6 +134,10 @@ def load_frame(frame: Any, names: Names) -> list[Node]:
     if is_dask_collection(frame):
         loads = [_load(part, reader=None, names=names) for part in foreign_nodes(frame[wanted])]
     else:
+        if odd := [
+            name for name in wanted if isinstance(frame[name], str | bytes) or not isinstance(frame[name], Sized)
+        ]:
+            raise DTypeError(f"column {odd[0]!r} must be a list or an array, not {frame[odd[0]]!r:.80}")
         lengths = {name: len(frame[name]) for name in wanted}
         if len(set(lengths.values())) > 1:
             raise ArgumentError(f"the columns differ in length: {lengths}")

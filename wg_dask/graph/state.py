@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.expressions import ID, READS, Expr, Property, leaves, position, rewrite
+from wg_dask.graph.expressions import ID, READS, Expr, Property, conjuncts, edge, leaves, position, rewrite
 from wg_dask.graph.partition import DST, SRC, attributes
 from wg_dask.graph.scope import Scope
 from wg_dask.ops.dictionary import VALUE
@@ -83,17 +83,27 @@ class GraphState:
         return rewrite(expr, self._resolve_leaf)
 
     def _resolve_leaf(self, leaf: Expr) -> Expr:
-        if leaf.op not in READS or isinstance(name := leaf.args[0], Property):
+        if leaf.op not in READS or isinstance(leaf.args[0], Property):
             return leaf
-        if leaf.op == "edge":
+        prop = self._find(leaf.op, leaf.args[0])
+        return Expr(leaf.op, prop._replace(present=True) if (leaf.op, *prop[:2]) in self._present else prop)
+
+    @functools.cached_property
+    def _present(self) -> set[tuple[Any, ...]]:
+        """What the mask requires to be ``notna``."""
+        tested = [c.args[0].args[0] for c in conjuncts(self.guards) if c.op == "invert" and c.args[0].op == "isna"]
+        return {(leaf.op, *leaf.args[0][:2]) for leaf in tested if leaf.op in READS}
+
+    def _find(self, side: str, name: str) -> Property:
+        if side == "edge":
             if name not in self.edge_fields:
                 hint = "the graph is unweighted" if name == WEIGHT else "name it in attrs= to keep it"
                 raise NotFoundError(f"no edge attribute {name!r} ({hint}); there are {list(self.edge_fields)}")
-            return Expr("edge", Property(ARCS, name, name))
-        known = self.totals if leaf.op == "total" else self.properties
+            return Property(ARCS, name, name)
+        known = self.totals if side == "total" else self.properties
         if name not in known:
             raise NotFoundError(f"no vertex property {name!r} (add it with join); there are {list(known)}")
-        return Expr(leaf.op, known[name])
+        return known[name]
 
     def types(self) -> Scope:
         """A scope that gives resolved expressions their types, and raises if they have none."""
@@ -119,6 +129,6 @@ class GraphState:
 
     def weight(self, name: str | None) -> Expr:
         """The edge attribute that an algorithm is asked to weigh by. An unweighted graph has weights of 1."""
-        if name is None or (name == WEIGHT and name not in self.edge_fields):
+        if name is None or (name == WEIGHT and WEIGHT not in self.edge_fields):
             return Expr("constant", np.True_)
-        return self.resolve(Expr("edge", name))
+        return self.resolve(edge(name))

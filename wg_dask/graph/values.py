@@ -45,15 +45,19 @@ def _look_up(value: Value, dtype: DTypeLike, make: Callable[[pa.ChunkedArray, An
     assert strings
 
     def fetch(inputs: Any) -> Any:
-        return inputs.target.asarray(make(strings(inputs), inputs).to_numpy())
+        # A null's code is 0 even where there are no strings, and is read before a filter can drop it.
+        return inputs.target.asarray(np.pad(make(strings(inputs), inputs).to_numpy(), (0, 1)))
 
     return load(Operand(np.dtype(dtype), fetch), whole(value).term)
 
 
 def whole(value: Value) -> Value:
     """The value, which must have no nulls."""
-    if value.valid is not None:
-        raise DataError(f"{value.name} has nulls, which cannot be used as values: give them one with .fillna(...)")
+    if value.valid is not None and not (value.source and value.source.present):
+        raise DataError(
+            f"{value.name} has nulls, which cannot be used as values: give them one with .fillna(...), "
+            "or first filter on .notna()"
+        )
     return value
 
 

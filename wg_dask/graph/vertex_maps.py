@@ -104,4 +104,5 @@ def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
     picks = {prop.name: (keys.index(prop.table), prop.column) for prop in props}
     row_bytes = sum(g.field_of(prop).max_nbytes(g.num_vertices) for prop in props) // max(g.num_vertices, 1) + 8
     ranges = even_ranges(g.num_vertices, result_partitions(g.num_vertices, FRAME_COPIES * row_bytes))
-    return dask_frame(label, [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges], picks, g.cudf)
+    parts = [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges]
+    return dask_frame(label, parts, picks, g.cudf, [0, *(stop for _, stop in ranges)])

@@ -1,20 +1,23 @@
 """Write a Dask frame to one Parquet or CSV file, whole or not at all."""
 
-from collections.abc import Iterator
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from wg_dask.runtime.errors import ArgumentError, MissingFileError
+from wg_dask.io.files import find_files
+from wg_dask.runtime.errors import ArgumentError, MissingFileError, WgError
 from wg_dask.runtime.files import Location
 from wg_dask.runtime.progress import progress
 
 WRITERS = {"parquet": pyarrow.parquet.ParquetWriter, "csv": pyarrow.csv.CSVWriter}
 
 
-def check_output(file: Location) -> None:
+def check_output(file: Location, inputs: Sequence[str | None], storage_options: Any) -> None:
     """Raise now for what would stop the write at the end of a long job."""
     if _ending(file) not in WRITERS:
         raise ArgumentError(f"the output must end in .parquet or .csv, not {file}")
@@ -22,6 +25,18 @@ def check_output(file: Location) -> None:
         raise ArgumentError(f"the output {file} is a folder")
     if file.is_local and not file.fs.isdir(parent := file.path.rpartition("/")[0] or "/"):
         raise MissingFileError(f"the folder {parent} does not exist, so {file} cannot be written")
+    for pattern in filter(None, inputs) if file.exists() else ():
+        with contextlib.suppress(WgError):
+            found = find_files(pattern, storage_options if "://" in pattern else None)
+            if any(_identity(file.fs, file.path) == _identity(source.fs, source.path) for source in found):
+                break
+    else:
+        return
+    raise ArgumentError(f"the output {file} is one of the input files")
+
+
+def _identity(fs: Any, path: str) -> str:
+    return os.path.realpath(path) if Location(fs, path).is_local else fs.unstrip_protocol(path)
 
 
 def _ending(file: Location) -> str:

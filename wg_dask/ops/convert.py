@@ -25,6 +25,8 @@ def to_column(values: Any, name: str) -> Column:
     """A column of any 1-D values, sharing their memory where it can. A NaN becomes a null."""
     if cudf_boundary.is_cudf(values):
         values = cudf_boundary.export_column(values)
+    if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
+        values = pa.array(values)
     if isinstance(values, pd.Series | pd.Index) and isinstance(values.dtype, np.dtype):
         values = values.to_numpy()
     if isinstance(values, range):
@@ -39,15 +41,21 @@ def to_column(values: Any, name: str) -> Column:
 
 
 def _as_arrow(values: Any, name: str) -> pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
     try:
-        if not isinstance(values, pa.Array | pa.ChunkedArray):
-            try:
-                values = pa.array(values, from_pandas=True)
-            except OverflowError:
-                values = pa.array(values, pa.uint64(), from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+        try:
+            array = pa.array(values, from_pandas=True)
+        except OverflowError:
+            array = pa.array(values, pa.uint64(), from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise DTypeError(f"column {name!r} must hold values of one type that fits 64 bits: {error}") from None
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    if is_time(array.type) and getattr(values, "dtype", object) == object:  # noqa: E721
+        # Arrow takes the first object's kind for all, dropping the others' hours or zones.
+        kinds = {(hasattr(time, "hour"), getattr(time, "tzinfo", None) is None) for time in values if pd.notna(time)}
+        if len(kinds) > 1:
+            raise DTypeError(f"column {name!r} mixes dates, times with a zone and times without: convert them")
+    return _as_arrow(array, name)
 
 
 def _from_numbers(array: Array, kind: pa.DataType, valid: Array | None = None) -> Column:
@@ -60,8 +68,17 @@ def _from_numbers(array: Array, kind: pa.DataType, valid: Array | None = None) -
     return Column(kind, Block(array), None if valid is None else Block(valid))
 
 
+def _rises(values: pa.Array) -> bool:
+    return not pc.any(pc.less(values[1:], values[:-1])).as_py()
+
+
 def _from_arrow(values: pa.ChunkedArray, name: str) -> Column:
     kind = accepted(values.type, name)
+    if getattr(values.type, "ordered", False) and not all(_rises(chunk.dictionary) for chunk in values.chunks):
+        raise DTypeError(
+            f"column {name!r} is an ordered categorical whose order is not that of its values, and would be lost: "
+            "use its .cat.codes, or .cat.as_unordered()"
+        )
     values = values.cast(kind)
     valid = values.is_valid().to_numpy() if values.null_count else None
     if is_text(kind):

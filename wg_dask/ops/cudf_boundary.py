@@ -17,7 +17,7 @@ def export_column(series: Any) -> Any:
     return series.to_cupy() if plain and not series.null_count else series.to_arrow()
 
 
-def make_frame(columns: Mapping[str, Any]) -> Any:
+def make_frame(columns: Mapping[str, Any], index: Any) -> Any:
     """A cuDF frame that takes over these CuPy and Arrow arrays."""
     import cudf
 
@@ -26,7 +26,9 @@ def make_frame(columns: Mapping[str, Any]) -> Any:
         on_device = hasattr(values, "__cuda_array_interface__")
         return cudf.Series(values, nan_as_null=False) if on_device else cudf.Series.from_arrow(values)
 
-    return cudf.DataFrame({name: series(values) for name, values in columns.items()})
+    frame = cudf.DataFrame({name: series(values) for name, values in columns.items()})
+    frame.index = cudf.RangeIndex(index.start, index.stop) if isinstance(index, range) else cudf.Index(index)
+    return frame
 
 
 def enable_dask_frames() -> None:

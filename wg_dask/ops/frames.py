@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -12,6 +13,7 @@ from dask.dataframe.dask_expr.io import FromGraph
 from wg_dask.ops import cudf_boundary
 from wg_dask.ops.convert import to_arrow, to_pandas
 from wg_dask.ops.operator import Call, Tiling, operator
+from wg_dask.ops.row_index import FIRST, INDEX, LIVE, known_starts, numbered
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.ops.types import is_number, is_text
@@ -30,7 +32,7 @@ def _infer(*tables: TableSpec, picks: Picks, fields: Mapping[str, Field], rows: 
 def _tiling(call: Call) -> Tiling:
     rows = call.output.rows.hi
     text = sum(f.label_bytes // max(f.labels, 1) + 8 for f in call.output.fields.values() if is_text(f.type))
-    return Tiling(0, 2 * rows * (call.output.row_bytes + text))
+    return Tiling(0, 2 * rows * (call.output.row_bytes + text + 8 * (INDEX in call.inputs[0].fields)))
 
 
 @operator(_infer, _tiling)
@@ -40,10 +42,14 @@ def to_frame(
     """A pandas or cuDF frame of the rows from ``rows.lo`` up to ``rows.hi``, or of all. It shares no memory."""
     start, stop = (0, len(tables[0])) if rows is None else (rows.lo, rows.hi)
     columns = {name: tables[i][source] for name, (i, source) in picks.items()}
+    first = int(tables[0].extras[FIRST].peek()[0]) if FIRST in tables[0].extras else 0
+    index: Any = range(first + start, first + stop)
+    if INDEX in tables[0].columns:
+        index = target.copy_to_host(tables[0].array(target, INDEX))
     if cudf:
-        return cudf_boundary.make_frame({name: _for_cudf(target, c, start, stop) for name, c in columns.items()})
+        return cudf_boundary.make_frame({name: _for_cudf(target, c, start, stop) for name, c in columns.items()}, index)
     data = {name: to_pandas(target, column, fields[name], start, stop) for name, column in columns.items()}
-    return pd.DataFrame(data, index=pd.RangeIndex(start, stop), copy=False)
+    return pd.DataFrame(data, index=index, copy=False)
 
 
 def _for_cudf(target: Target, column: Column, start: int, stop: int) -> Any:
@@ -93,9 +99,16 @@ def _meta(fields: tuple[tuple[str, Field], ...], cudf: bool) -> Any:
 
 
 def dask_frame(
-    name: str, parts: Sequence[tuple[Sequence[Node], Range | None]], picks: Picks, cudf: bool
+    name: str,
+    parts: Sequence[tuple[Sequence[Node], Range | None]],
+    picks: Picks,
+    cudf: bool,
+    starts: Sequence[int] = (),
 ) -> dd.DataFrame:
-    """A frame with a partition for each of ``parts``: its tables, and the rows to take from them."""
+    """A frame with a partition for each of ``parts``: its tables, and the rows to take from them.
+
+    ``starts``, if known, are where each partition's index starts, and where the last one's stops.
+    """
     cudf = cudf or dask.config.get("dataframe.backend", "pandas") == "cudf"
     if cudf:
         cudf_boundary.enable_dask_frames()
@@ -108,7 +121,9 @@ def dask_frame(
     start_kept(nodes)
     tasks = Tasks(nodes, nodes[0].key)
     meta = _meta(tuple((n, Field(f.type, n in nullable)) for n, f in fields[0].items()), cudf)
-    parameters = tasks, meta.copy(), (None,) * (len(nodes) + 1), [node.key for node in nodes], name
+    known = len(nodes) > 1 and starts and all(a < b for a, b in pairwise(starts))
+    divisions = (*starts[:-1], starts[-1] - 1) if known else (None,) * (len(nodes) + 1)
+    parameters = tasks, meta.copy(), divisions, [node.key for node in nodes], name
     if cudf or len(nodes) > 1:
         return dd.from_graph(*parameters)
     # The token spares Dask hashing the empty frame.
@@ -130,7 +145,8 @@ def _with_nulls(fields: Mapping[str, Field], names: set[str]) -> dict[str, Field
     return {n: Field(f.type, n in names, f.labels, f.label_bytes) for n, f in fields.items()}
 
 
-def frame_of_tables(name: str, tables: Sequence[Node], cudf: bool) -> dd.DataFrame:
-    """A frame with one partition for each table."""
-    picks = {column: (0, column) for column in tables[0].spec.fields}
-    return dask_frame(name, [([table], None) for table in tables], picks, cudf)
+def frame_of_tables(name: str, tables: Sequence[Node], cudf: bool, counted: Sequence[Node] = ()) -> dd.DataFrame:
+    """A frame with one partition for each table, indexed as ``numbered`` says."""
+    picks = {column: (0, column) for column in tables[0].spec.fields if column != LIVE}
+    parts = [([table], None) for table in numbered(tables, counted)]
+    return dask_frame(name, parts, picks, cudf, known_starts(tables))

@@ -82,11 +82,6 @@ def scratch(per_row: int = 0, outputs: int = 1) -> Callable[[Call], Tiling]:
     return tiling
 
 
-def like_first(first: Any, *others: Any, **attrs: Any) -> Any:
-    """The inference rule of an operator whose output is like its first input."""
-    return first
-
-
 registry: dict[str, "Operator"] = {}
 
 

@@ -47,7 +47,8 @@ def understanding(folder: Location) -> Iterator[None]:
 
 
 def is_saved(folder: Location) -> bool:
-    return (folder / MANIFEST).exists() and any(map(_DATA.fullmatch, folder.sizes()))
+    """Whether a save made this folder, whole or not."""
+    return folder.fs.isdir(folder.path) and any(name == MANIFEST or _is_leftover(name) for name in folder.sizes())
 
 
 def _current_data(folder: Location, kind: str, version: int) -> str | None:

@@ -76,6 +76,7 @@ def settings() -> Settings:
     if device == "gpu" and not device_memory:
         where = "some workers have" if client else "this machine has"
         raise ResourceError(f"wg-dask.device is 'gpu', but {where} no GPU that CuPy can use")
+    asked = _budget("device-memory")
     host_memory = _budget("host-memory") or min(m.host_memory for m in machines.values())
     if device_memory and host_memory < 2 * STAGING_BYTES:
         raise ArgumentError(
@@ -83,8 +84,8 @@ def settings() -> Settings:
         )
     return Settings(
         host_memory - STAGING_BYTES * bool(device_memory),
-        device_memory and (_budget("device-memory") or device_memory),
-        option("device-memory") is not None,
+        device_memory and (asked or device_memory),
+        asked is not None,
         dask.config.get("temporary-directory", None),
         tuple(sorted(machines)) if client else (),
     )

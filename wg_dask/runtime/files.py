@@ -1,6 +1,7 @@
 """Locations that may be local paths or fsspec URLs, and writing to them whole or not at all."""
 
 import contextlib
+import glob
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -54,7 +55,8 @@ class Location:
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.fs.rm(self.path, recursive=True)
+            # Other stores would take brackets in the name for a pattern.
+            self.fs.rm(self.path if self.is_local else glob.escape(self.path), recursive=True)
 
     def sync(self) -> None:
         """Have a local file, or a folder's list of names, survive a power cut."""

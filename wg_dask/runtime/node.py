@@ -1,19 +1,29 @@
 """Lazy values, and their lowering to Dask tasks."""
 
+import functools
 import itertools
+import threading
 import uuid
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
 
 from wg_dask.runtime.config import current_client
+from wg_dask.runtime.errors import ResourceError
 
+T = TypeVar("T")
 PENDING: Any = object()
 
+CLUSTER_GONE = (
+    "this is held by a Dask cluster that is closed or not in use: while connected, "
+    "bring it here with .compute(), or write it out"
+)
+_settling = threading.RLock()
+"""A task on one thread may settle a node while another thread is planning through it."""
 _process, _serial = uuid.uuid4().hex[:20], itertools.count()
 
 
@@ -57,7 +67,8 @@ class Node:
 
     def settle(self, value: Any) -> None:
         """Take the result, and let go of all that it was made from."""
-        self.value, self.function, self.inputs, self.foreign = value, None, (), None
+        with _settling:
+            self.value, self.function, self.inputs, self.foreign = value, None, (), None
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,15 @@ class Step:
     node: Node
     function: Callable[..., Any]
     inputs: tuple[Node, ...]
+
+
+def _unchanging(plan: Callable[[Sequence[Node]], T]) -> Callable[[Sequence[Node]], T]:
+    @functools.wraps(plan)
+    def locked(roots: Sequence[Node]) -> T:
+        with _settling:
+            return plan(roots)
+
+    return locked
 
 
 def ancestry(roots: Iterable[Node]) -> list[Node]:
@@ -82,6 +102,7 @@ def ancestry(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
+@_unchanging
 def steps(roots: Sequence[Node]) -> list[Step]:
     """The tasks that compute ``roots``, in order. A plain chain of nodes is one task."""
     nodes = ancestry(roots)
@@ -103,6 +124,7 @@ def steps(roots: Sequence[Node]) -> list[Step]:
     return list(found.values())
 
 
+@_unchanging
 def lower(roots: Sequence[Node]) -> dict[Any, Any]:
     """A Dask graph in which each root's key names its value."""
     graph: dict[Any, Any] = {}
@@ -113,6 +135,8 @@ def lower(roots: Sequence[Node]) -> dict[Any, Any]:
             merged.add(id(node.foreign))
             graph.update(node.foreign)
         elif not node.pending:
+            if isinstance(node.value, TaskRef) and node.value.client.status != "running":  # type: ignore[attr-defined]
+                raise ResourceError(CLUSTER_GONE)
             # A Future is a reference to its own key.
             graph[node.key] = node.value if isinstance(node.value, TaskRef) else DataNode(node.key, node.value)
         return TaskRef(node.key)

@@ -14,7 +14,7 @@ from dask.task_spec import TaskRef
 
 from wg_dask.runtime.config import current_client
 from wg_dask.runtime.errors import ResourceError
-from wg_dask.runtime.node import Node, Step, ancestry, lower, same, steps
+from wg_dask.runtime.node import CLUSTER_GONE, Node, Step, ancestry, lower, same, steps
 from wg_dask.runtime.progress import progress
 
 
@@ -54,10 +54,7 @@ def start_kept(roots: Sequence[Node]) -> None:
 def _client_for(nodes: Sequence[Node]) -> Any:
     client = current_client()
     if client is None and any(isinstance(node.value, TaskRef) for node in ancestry(nodes)):
-        raise ResourceError(
-            "this graph is held by a Dask cluster that is closed or not in use: while connected, "
-            "bring it here with g.compute() or write it out with g.save()"
-        )
+        raise ResourceError(CLUSTER_GONE)
     return client
 
 
