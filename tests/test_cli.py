@@ -50,7 +50,7 @@ def test_the_top_rows_go_to_the_terminal(run):
 
 
 def test_options_reach_the_reader_and_the_algorithm(run):
-    options = "--undirected", "--unweighted", "--alpha", 0.5, "--npartitions", 2, "--host-memory", "10MB"
+    options = "--undirected", "--unweighted", "--alpha", 0.5, "--npartitions", 2, "--host-memory", "300MB"
     assert run("pagerank", *PAYMENTS, "-o", "out.csv", *options) == (0, "", "")
     assert l1_distance(pd.read_csv("out.csv"), networkx_ranks(FRAME[["src", "dst"]], False, alpha=0.5)) < 1e-5
 

@@ -1,14 +1,12 @@
 import gzip
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
-from tests.support import whole
+from tests.support import DATA, whole
 from wg_dask.io.scan import scan_edges
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, LimitError
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is not beside the checkout")
 BANNER = "%%MatrixMarket matrix coordinate "
 

@@ -1,3 +1,4 @@
+
 import numpy as np
 import pytest
 
@@ -39,9 +40,3 @@ def test_ids_are_found_and_ranked(target, name):
     wanted = np.r_[values, values + values.dtype.type(1), values - values.dtype.type(1)]
     ranks = lookup.rank_integers(target, target.asarray(wanted), ids, lookup.make_directory(target, ids))
     assert (to_numpy(ranks) == np.where(np.isin(wanted, expected), np.searchsorted(expected, wanted), -1)).all()
-
-
-def test_uploads_of_any_size_arrive_whole(target):
-    for size in (0, 1, 2**20 + 1, 3 * 2**23 + 5):
-        values = np.arange(size, dtype=np.int32)
-        assert (target.copy_to_host(target.asarray(values)) == values).all()

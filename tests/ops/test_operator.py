@@ -37,7 +37,7 @@ def test_the_hooks_give_dask_its_meta_and_the_task_its_bound_and_tile(device, bu
         node = keep_large(source(range(10)), above=6)
         frame = frame_of_tables("large", [node], cudf=False)
     assert node.spec == TableSpec(Range(0, 10), {"x": Field.of(np.int64)})
-    assert (node.function.tiling.tile, node.function.tiling.reads) == (4, 80)
+    assert (node.function.tiling.tile, node.function.tiling.reads) == ({"cpu": 4, "gpu": 5}[device], 80)
     assert frame.dtypes.to_dict() == {"x": np.int64}
     assert frame.compute()["x"].tolist() == [7, 8, 9]
     with pytest.raises(TypeError, match="x must be int64"):

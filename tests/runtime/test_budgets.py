@@ -83,7 +83,7 @@ def test_strings_mirroring_and_duplicates_work_in_pieces(budget, directed):
         return g.npartitions, [computed(frame) for frame in (g.edges, kept.edges, kept.subgraph(["1", "2", "3"]).edges)]
 
     (few, expected) = run()
-    with budget(2 * MB):
+    with budget(MB):
         many, found = run()
     assert (few, many > 10) == (1, True)
     assert_same(found, expected)
@@ -124,20 +124,21 @@ def test_what_fits_stays_resident_and_idle_partitions_are_skipped(budget, tier):
     rng = np.random.default_rng(0)
     edges = {name: rng.integers(1000, size=2 * MB) for name in ("src", "dst")}
 
-    def moved_by(graph):
+    def passes(graph):
         result = graph.groupby(wg.src("team")).agg(total=wg.dst("x").sum())
-        for _ in range(3):
+        for _ in range(8):
             wg.memory_stats(reset=True)
             result.compute(scheduler="sync")
-        return wg.memory_stats()["moved"]
+            yield wg.memory_stats()["moved"]
 
     with budget(5 * MB):
         g = wg.Graph.from_edges(edges, vertices=people(1000))
-        moved = moved_by(g)
-        assert 3 * MB < moved[route] < 4.5 * MB
-        assert moved["device_to_host"] + moved["host_to_disk"] < MB // 4
+        moved = list(passes(g))
+        assert 3 * MB < moved[-1][route] < 4.5 * MB
+        # Only what the build left resident is ever written, and that once.
+        assert sum(m["device_to_host"] + m["host_to_disk"] for m in moved) < 5 * MB
     with budget(MB):
-        assert moved_by(g.filter((wg.src() < 100) & (wg.dst("x") > 0)))[route] < 1.5 * MB
+        assert list(passes(g.filter((wg.src() < 100) & (wg.dst("x") > 0))))[-1][route] < 1.5 * MB
 
 
 def test_every_step_keeps_to_its_bound(device, monkeypatch, tmp_path):

@@ -5,29 +5,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import dask
 import numpy as np
 
 from wg_dask.graph import derive, storage
 from wg_dask.graph.adjacency import tiles
-from wg_dask.graph.arcs import arc_tables
 from wg_dask.graph.build import Recipe, build, load_vertices
 from wg_dask.graph.collection import GraphCollection
-from wg_dask.graph.expressions import ID, Expr, count, dst, position, src, where
+from wg_dask.graph.edge_frame import edge_frame
+from wg_dask.graph.expressions import ID, Expr, count, position, where
 from wg_dask.graph.from_csr import load_csr
 from wg_dask.graph.groupby import GroupBy
 from wg_dask.graph.ids import bring, ids_at
 from wg_dask.graph.join import join_frame
 from wg_dask.graph.keys import check_keys
 from wg_dask.graph.partition import DST, SRC
-from wg_dask.graph.per_vertex import reduce_graph, reduce_partitions, reduce_per_vertex
+from wg_dask.graph.per_vertex import reduce_graph, reduce_per_vertex
 from wg_dask.graph.sources import load_frame
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import vertex_frame
 from wg_dask.ops.convert import is_device_array
 from wg_dask.ops.cudf_boundary import is_cudf
-from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import persist, spread
-from wg_dask.ops.row_index import LIVE
+from wg_dask.runtime.config import current_client, settings
 from wg_dask.runtime.errors import DTypeError, PositionError
 from wg_dask.runtime.files import Location
 from wg_dask.runtime.schedule import on_cluster, send_home
@@ -45,6 +45,8 @@ class Graph(GraphCollection):
     >>> wg.Graph.from_edges({"src": ["a", "a", "b"], "dst": ["b", "c", "c"]})
     <Graph: directed, 3 vertices, 3 arcs, 1 partition>
     """
+
+    _edges: tuple[Any, Any] = (None, None)
 
     @classmethod
     def from_edges(
@@ -174,11 +176,11 @@ class Graph(GraphCollection):
 
         An undirected edge is listed once, from its smaller id. The index is the edge's id, which `filter` keeps.
         """
-        g = self._state
-        columns = {SRC: src(), DST: dst()} | ({} if g.mask is None else {LIVE: g.mask})
-        tables = arc_tables(g, tiles(g), columns, list(g.edge_fields), g.listed_once)
-        counted = () if g.directed else reduce_partitions(g, count(), g.listed_once)[1]
-        return frame_of_tables("edges", tables, g.cudf, counted)
+        # One frame for as long as the settings hold, so that Dask sees `g.edges[g.edges.weight > 1]` as one.
+        made_for = settings(), getattr(current_client(), "id", None), dask.config.get("dataframe.backend", None)
+        if self._edges[0] != made_for:
+            self._edges = made_for, edge_frame(self._state)
+        return type(self._edges[1])(self._edges[1].expr)
 
     def degrees(self) -> Any:
         """A Dask frame of ``vertex``, and ``in_degree`` and ``out_degree`` or, if undirected, ``degree``.

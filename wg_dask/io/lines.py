@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +85,7 @@ class Span:
     def whole(self) -> bool:
         return self.first and self.stop is None
 
-    def read(self, most_bytes: int) -> Iterator[bytes | bytearray]:
+    def read(self, most_bytes: int) -> Generator[bytes | bytearray, None, None]:
         """The text, in runs of whole lines."""
         with self.file.open() as stream:
             if self.whole:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -33,10 +34,11 @@ class TextPiece:
 
     def __call__(self, as_text: frozenset[str] = frozenset()) -> Iterator[pa.Table]:
         rows = 0
-        for run, text in enumerate(self.span.read(self.most_bytes)):
-            table = self._parse(text, run, as_text)
-            rows += len(table)
-            yield table
+        with closing(self.span.read(self.most_bytes)) as runs:
+            for run, text in enumerate(runs):
+                table = self._parse(text, run, as_text)
+                rows += len(table)
+                yield table
         if self.span.whole:
             check_entries(self.span.file, self.format.entries, rows)
 
