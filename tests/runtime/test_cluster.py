@@ -23,6 +23,7 @@ from tests.support import (
     skewed_edges,
 )
 from wg_dask.runtime.errors import ResourceError
+from wg_kernels.targets.base import STAGING_BYTES
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -50,6 +51,21 @@ def cluster(device, clusters):
 def client(cluster):
     with Client(cluster) as client:
         yield client
+
+
+def assert_workers_empty(client):
+    """Wait for releases to reach them. Only the staging buffers of a GPU stay."""
+
+    def is_empty():
+        client.run(gc.collect)
+        stats = wg.memory_stats()
+        return not client.who_has() and stats["disk"]["current"] == 0 and stats["host"]["current"] % STAGING_BYTES == 0
+
+    gc.collect()
+    deadline = time.monotonic() + 30
+    while not is_empty():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def people(count):
@@ -105,7 +121,7 @@ def test_workers_keep_to_a_budget_an_eighth_of_the_edges(client, device, budget)
 
     with dask.config.set(scheduler="threads"):
         expected = run()
-    client.run(gc.collect)
+    assert_workers_empty(client)
     wg.memory_stats(reset=True)
     if device == "gpu":
         client.run(watch_the_pool)
@@ -113,7 +129,8 @@ def test_workers_keep_to_a_budget_an_eighth_of_the_edges(client, device, budget)
         for a, b in zip(run(), expected, strict=True):
             assert_frames_match(a, b)
     peaks = client.run(lambda dask_worker: dask_worker.pool_peak).values() if device == "gpu" else []
-    assert all(limit / 2 < peak <= limit for peak in [*peaks, wg.memory_stats()["device" if peaks else "host"]["peak"]])
+    for peak in [*peaks, wg.memory_stats()["device" if peaks else "host"]["peak"]]:
+        assert limit / 2 < peak <= limit
 
 
 @pytest.mark.parametrize("count", [None, 8])
@@ -135,11 +152,7 @@ def test_dropping_a_graph_frees_the_workers(client):
     wg.pagerank(g).compute()
     assert client.who_has()
     del g
-    gc.collect()
-    deadline = time.monotonic() + 30
-    while client.who_has() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not client.who_has()
+    assert_workers_empty(client)
 
 
 def test_a_graph_built_before_the_cluster_works_on_it_and_after_it(cluster):

@@ -170,6 +170,6 @@ class Block:
 def _received(value: Any) -> Block:
     # A network buffer may put an array at any address, and kernels need them aligned.
     value = map_arrays(lambda array: array if array.flags.aligned else array.copy(), value)
-    block = Block(value)
-    store.make_room(HOST, 0)
-    return block
+    with store.lock:
+        store.make_room(HOST, sum(array.nbytes for array in arrays_in(value)))
+        return Block(value)

@@ -47,7 +47,7 @@ def download(arrays: Sequence[Array]) -> list[NDArray[Any]]:
     with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
         cupy.cuda.runtime.hostRegister(buffer.ctypes.data, len(buffer), PORTABLE)
         _addresses[id(buffer)] = buffer.ctypes.data
-        # The finaliser holds the pages: NumPy lets go of them before it runs, and the driver must not
+        # The finaliser holds the pages: NumPy 2.5 lets go of them before it runs, and the driver must not
         # still know their address when another buffer gets it.
         weakref.finalize(buffer, _unpin, id(buffer), pages, cupy.cuda.Device().id).atexit = False
     return [a.get(out=buffer[start : start + a.nbytes].view(a.dtype)) for a, start in zip(arrays, starts, strict=False)]
