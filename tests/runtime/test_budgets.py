@@ -201,6 +201,14 @@ def test_a_job_that_cannot_fit_is_refused_before_it_runs(nothing_runs):
                     call(g)
 
 
+def test_raising_the_budget_lets_a_refused_job_run():
+    with dask.config.set({"wg-dask.device": "cpu"}):
+        g = wg.Graph.from_edges({"src": [0], "dst": [1]}, vertices=range(MB))
+        with dask.config.set({"wg-dask.host-memory": "20MiB"}), pytest.raises(BudgetError, match="order-by-degree"):
+            g.degrees().compute()
+        assert g.degrees().compute()["in_degree"].sum() == 1
+
+
 def spilled(folder):
     return [path for path in Path(folder).rglob("*") if path.is_file() and "lock" not in path.name]
 

@@ -71,10 +71,7 @@ def _transpose(g: GraphState, parts: Sequence[Node], names: Sequence[str]) -> Ad
     Sources are renumbered, busiest first: gathering their values is what bounds the edge loop, and this
     packs the values that are read most into few cache lines.
     """
-    if "busiest" not in parts[0].derived:
-        degrees = [row_sizes(part) for part in parts]
-        parts[0].derived["busiest"] = kept(order_by_degree(*degrees, vertices=g.num_vertices))
-    far_positions = parts[0].derived["busiest"]
+    far_positions = kept(order_by_degree(*map(row_sizes, parts), vertices=g.num_vertices))
     numbers = invert_rows(far_positions, size=g.num_vertices)
     renumbered = replace(g, tables={numbers.key: numbers})
     ends = {SRC: position(DST), DST: Expr("src", Property(numbers.key, VALUE, VALUE))}

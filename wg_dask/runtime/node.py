@@ -7,12 +7,12 @@ import uuid
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from wg_dask.runtime.config import current_client
+from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ResourceError
 
 T = TypeVar("T")
@@ -48,12 +48,20 @@ class Node:
         self.foreign: Mapping[Any, Any] | None = None
         """For a partition of someone else's Dask collection: that collection's tasks."""
         self.notes: dict[Any, Any] = {}
-        self._derived: dict[str | None, dict[Any, Any]] = {}
+        self._derived: dict[str | None, tuple[Settings, dict[Any, Any]]] = {}
 
     @property
     def derived(self) -> dict[Any, Any]:
-        """Nodes made from this one that are worth keeping as long as it is. Each cluster has its own."""
-        return self._derived.setdefault(getattr(current_client(), "id", None), {})
+        """Nodes made from this one that are worth keeping as long as it is. Each cluster has its own.
+
+        Those not yet computed are forgotten when the settings change, since they were planned under the old.
+        """
+        cluster, now = getattr(current_client(), "id", None), settings()
+        planned_under, held = self._derived.get(cluster, (now, {}))
+        if planned_under != now:
+            held = {label: value for label, value in held.items() if not _has_pending(value)}
+        self._derived[cluster] = now, held
+        return held
 
     @classmethod
     def holding(cls, value: Any, spec: Any = None, key: Any = None) -> "Node":
@@ -69,6 +77,14 @@ class Node:
         """Take the result, and let go of all that it was made from."""
         with _settling:
             self.value, self.function, self.inputs, self.foreign = value, None, (), None
+
+
+def _has_pending(value: Any) -> bool:
+    if isinstance(value, Node):
+        return value.pending
+    members = vars(value) if is_dataclass(value) else value
+    members = list(members.values()) if isinstance(members, Mapping) else members
+    return isinstance(members, list | tuple) and any(map(_has_pending, members))
 
 
 @dataclass(frozen=True)
