@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.support import data_file, l1_distance, networkx_ranks, run_python
-from wg_dask import cli
+from wg_dask.cli import main as cli
 from wg_dask.io import write
 from wg_dask.runtime import progress
 from wg_kernels.targets import has_gpu

@@ -62,6 +62,56 @@ def exchange(value: T, distance: int) -> T:
     return _only_in_kernels()
 
 
+def ballot(flag: Any) -> int:
+    """A bit for each lane of the group, set where its ``flag`` holds. Every lane must call it; a helper cannot."""
+    return _only_in_kernels()
+
+
+def broadcast(value: T, source: int) -> T:
+    """The value held by lane ``source``. Every lane of the group must call it; a helper cannot."""
+    return _only_in_kernels()
+
+
+def sync_lanes() -> None:
+    """Wait for the group's other lanes, and see what they wrote."""
+    _only_in_kernels()
+
+
+def popcount(bits: Any) -> int:
+    """How many bits of a 64-bit integer are set."""
+    return _only_in_kernels()
+
+
+def leading_zeros(bits: Any) -> int:
+    """How many bits of a 64-bit integer come before the first that is set."""
+    return _only_in_kernels()
+
+
+def high_product(left: np.uint64, right: np.uint64) -> np.uint64:
+    """The upper half of the 128-bit product."""
+    return _only_in_kernels()
+
+
+def bits_of(value: Any) -> Any:
+    """A float32 or float64 as the unsigned integer with its bits."""
+    return _only_in_kernels()
+
+
+def float_of(bits: Any) -> Any:
+    """A uint32 or uint64 as the float with its bits."""
+    return _only_in_kernels()
+
+
+def half_to_float(bits: np.uint16) -> np.float32:
+    """The float16 with these bits."""
+    return _only_in_kernels()
+
+
+def float_to_half(value: np.float32) -> np.uint16:
+    """The bits of the nearest float16."""
+    return _only_in_kernels()
+
+
 def stream(array: NDArray[Any], index: int) -> Any:
     """``array[index]``, for data that is read once and should not push other data out of cache."""
     return _only_in_kernels()
@@ -92,4 +142,37 @@ def atomic_maximum(array: NDArray[Any], index: int, value: Any) -> None:
 
 def atomic_claim(array: NDArray[np.int64], index: int, value: int) -> int:
     """Write ``value`` if the element is -1, and return what the element then holds."""
+    return _only_in_kernels()
+
+
+# These are atomic among all threads of either target, on 32- and 64-bit integers. Each returns the old element.
+
+
+def fetch_add(array: NDArray[Any], index: Any, value: Any) -> Any:
+    """Add to an element, which may be a float too."""
+    return _only_in_kernels()
+
+
+def fetch_min(array: NDArray[Any], index: Any, value: Any) -> Any:
+    """Lower an element."""
+    return _only_in_kernels()
+
+
+def fetch_max(array: NDArray[Any], index: Any, value: Any) -> Any:
+    """Raise an element."""
+    return _only_in_kernels()
+
+
+def fetch_swap(array: NDArray[Any], index: Any, value: Any) -> Any:
+    """Replace an element."""
+    return _only_in_kernels()
+
+
+def compare_swap(array: NDArray[Any], index: Any, expected: Any, value: Any) -> Any:
+    """Replace an element if it is ``expected``."""
+    return _only_in_kernels()
+
+
+def fresh(array: NDArray[Any], index: Any) -> Any:
+    """Read an element that other threads may be writing."""
     return _only_in_kernels()

@@ -1,6 +1,5 @@
 """Write a Dask frame to one Parquet or CSV file, whole or not at all."""
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,14 +24,16 @@ def check_output(file: Location, inputs: Sequence[str | None], storage_options: 
         raise ArgumentError(f"the output {file} is a folder")
     if file.is_local and not file.fs.isdir(parent := file.path.rpartition("/")[0] or "/"):
         raise MissingFileError(f"the folder {parent} does not exist, so {file} cannot be written")
-    for pattern in filter(None, inputs) if file.exists() else ():
-        with contextlib.suppress(WgError):
-            found = find_files(pattern, storage_options if "://" in pattern else None)
-            if any(_identity(file.fs, file.path) == _identity(source.fs, source.path) for source in found):
-                break
-    else:
-        return
-    raise ArgumentError(f"the output {file} is one of the input files")
+    if file.exists() and any(_is_among(file, pattern, storage_options) for pattern in filter(None, inputs)):
+        raise ArgumentError(f"the output {file} is one of the input files")
+
+
+def _is_among(file: Location, pattern: str, storage_options: Any) -> bool:
+    try:
+        found = find_files(pattern, storage_options if "://" in pattern else None)
+    except WgError:
+        return False
+    return any(_identity(file.fs, file.path) == _identity(source.fs, source.path) for source in found)
 
 
 def _identity(fs: Any, path: str) -> str:

@@ -25,7 +25,7 @@ class Dialect:
     loop: str
     """Statements whose ``pass`` stands for the body of ``for ITEM in items()``."""
     macros: Mapping[str, str]
-    """The expression that replaces each call of a primitive with no arguments."""
+    """The expression that replaces each call of some primitives, in which ``{0}`` is the first argument."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,10 @@ class _Specialiser(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> Any:
         macro = self.dialect.macros.get(_called_name(node))
-        return self.generic_visit(node) if macro is None else ast.parse(macro, mode="eval").body
+        self.generic_visit(node)
+        if macro is None:
+            return node
+        return ast.parse(macro.format(*(f"({ast.unparse(a)})" for a in node.args)), mode="eval").body
 
     def visit_For(self, node: ast.For) -> Any:
         self.generic_visit(node)

@@ -35,7 +35,14 @@ class Cpu(Target):
             parameters=("_first", "_count", "_block", "_stride", "_replica"),
             loop="for _start in range(_first, _count, _stride):\n"
             "    for ITEM in range(_start, min(_start + _block, _count)): pass",
-            macros={"lane": "0", "lane_bits": "0", "replica": "_replica"},
+            macros={
+                "lane": "0",
+                "lane_bits": "0",
+                "replica": "_replica",
+                "ballot": "np.int64(bool({0}))",
+                "broadcast": "{0}",
+                "sync_lanes": "None",
+            },
         )
 
     def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:

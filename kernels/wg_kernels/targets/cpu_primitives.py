@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.extending import intrinsic
 
 from wg_kernels.language import Array
@@ -14,9 +15,22 @@ __all__ = [
     "atomic_claim",
     "atomic_maximum",
     "atomic_minimum",
+    "bits_of",
+    "compare_swap",
     "exchange",
+    "fetch_add",
+    "fetch_max",
+    "fetch_min",
+    "fetch_swap",
+    "float_of",
+    "float_to_half",
+    "fresh",
+    "half_to_float",
+    "high_product",
     "inner",
+    "leading_zeros",
     "loose_add",
+    "popcount",
     "stream",
 ]
 
@@ -54,6 +68,100 @@ def stream(context: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def loose_add(context: Any, left: Any, right: Any) -> Any:
     return left(left, left), lambda context, builder, signature, args: builder.fadd(*args, flags=["reassoc"])
+
+
+@intrinsic
+def popcount(context: Any, bits: Any) -> Any:
+    return numba.int64(numba.uint64), lambda context, builder, signature, args: builder.ctpop(*args)
+
+
+@intrinsic
+def leading_zeros(context: Any, bits: Any) -> Any:
+    return numba.int64(numba.uint64), lambda context, builder, signature, args: builder.ctlz(*args, ir.IntType(1)(0))
+
+
+@intrinsic
+def high_product(context: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in args))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return numba.uint64(numba.uint64, numba.uint64), emit
+
+
+def _bitcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.bitcast(*args, context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def bits_of(context: Any, value: Any) -> Any:
+    return getattr(numba, f"uint{value.bitwidth}")(value), _bitcast
+
+
+@intrinsic
+def float_of(context: Any, bits: Any) -> Any:
+    return getattr(numba, f"float{bits.bitwidth}")(bits), _bitcast
+
+
+@intrinsic
+def half_to_float(context: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(builder.bitcast(*args, ir.HalfType()), ir.FloatType())
+
+    return numba.float32(numba.uint16), emit
+
+
+@intrinsic
+def float_to_half(context: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.fptrunc(*args, ir.HalfType()), ir.IntType(16))
+
+    return numba.uint16(numba.float32), emit
+
+
+def _at_element(array: Any, operands: int, act: Callable[..., Any]) -> Any:
+    """The signature and code of ``act(builder, address, *operands)`` on one element of an array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return act(builder, builder.gep(data, [args[1]]), *args[2:])
+
+    return array.dtype(array, numba.int64, *[array.dtype] * operands), emit
+
+
+def _update(array: Any, operation: str) -> Any:
+    return _at_element(array, 1, lambda builder, at, value: builder.atomic_rmw(operation, at, value, "monotonic"))
+
+
+@intrinsic
+def fetch_add(context: Any, array: Any, index: Any, value: Any) -> Any:
+    return _update(array, "fadd" if isinstance(array.dtype, numba.types.Float) else "add")
+
+
+@intrinsic
+def fetch_min(context: Any, array: Any, index: Any, value: Any) -> Any:
+    return _update(array, "min" if array.dtype.signed else "umin")
+
+
+@intrinsic
+def fetch_max(context: Any, array: Any, index: Any, value: Any) -> Any:
+    return _update(array, "max" if array.dtype.signed else "umax")
+
+
+@intrinsic
+def fetch_swap(context: Any, array: Any, index: Any, value: Any) -> Any:
+    return _update(array, "xchg")
+
+
+@intrinsic
+def compare_swap(context: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    return _at_element(array, 2, lambda builder, *args: builder.extract_value(builder.cmpxchg(*args, "monotonic"), 0))
+
+
+@intrinsic
+def fresh(context: Any, array: Any, index: Any) -> Any:
+    return _at_element(array, 0, lambda builder, at: builder.load_atomic(at, "monotonic", array.dtype.bitwidth // 8))
 
 
 @inner

@@ -23,9 +23,25 @@ __all__ = [
     "atomic_claim",
     "atomic_maximum",
     "atomic_minimum",
+    "bits_of",
+    "compare_swap",
     "exchange",
+    "fetch_add",
+    "fetch_max",
+    "fetch_min",
+    "fetch_swap",
+    "float_of",
+    "float_to_half",
+    "fresh",
+    "group_ballot",
+    "group_broadcast",
+    "group_sync",
+    "half_to_float",
+    "high_product",
     "jit",
+    "leading_zeros",
     "loose_add",
+    "popcount",
     "rawkernel",
     "steps",
     "stream",
@@ -81,6 +97,55 @@ __device__ long long wg_atomic_claim(long long* array, long long i, long long va
   if (held == -1) held = atomicCAS((u64*)array + i, ~0ull, (u64)value);
   return held == -1 ? value : held;
 }
+
+__device__ unsigned wg_first_lane(long long bits) { return threadIdx.x & 31 & ~((1u << bits) - 1); }
+__device__ unsigned wg_group(long long bits) { return (~0u >> (32 - (1 << bits))) << wg_first_lane(bits); }
+__device__ long long wg_group_ballot(long long bits, bool flag) {
+  return (__ballot_sync(wg_group(bits), flag) & wg_group(bits)) >> wg_first_lane(bits);
+}
+template <class T> __device__ T wg_group_broadcast(T value, long long source, long long bits) {
+  return (T)__shfl_sync(wg_group(bits), value, (int)source, 1 << bits);
+}
+__device__ void wg_group_sync(long long bits) { __syncwarp(wg_group(bits)); }
+
+__device__ long long wg_popcount(u64 bits) { return __popcll(bits); }
+__device__ long long wg_leading_zeros(u64 bits) { return __clzll(bits); }
+__device__ u64 wg_high_product(u64 left, u64 right) { return __umul64hi(left, right); }
+__device__ unsigned wg_bits_of(float value) { return __float_as_uint(value); }
+__device__ u64 wg_bits_of(double value) { return __double_as_longlong(value); }
+__device__ float wg_float_of(unsigned bits) { return __uint_as_float(bits); }
+__device__ double wg_float_of(u64 bits) { return __longlong_as_double(bits); }
+__device__ float wg_half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+__device__ unsigned short wg_float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// CUDA adds and swaps 64-bit integers only as unsigned ones.
+template <class T> struct Word { typedef T type; };
+template <> struct Word<long long> { typedef u64 type; };
+#define WORD typename Word<T>::type
+template <class T, class V> __device__ T wg_fetch_add(T* array, long long i, V value) {
+  return atomicAdd((WORD*)array + i, (WORD)(T)value);
+}
+template <class T, class V> __device__ T wg_fetch_swap(T* array, long long i, V value) {
+  return atomicExch((WORD*)array + i, (WORD)(T)value);
+}
+template <class T, class E, class V> __device__ T wg_compare_swap(T* array, long long i, E expected, V value) {
+  return atomicCAS((WORD*)array + i, (WORD)(T)expected, (WORD)(T)value);
+}
+template <class T, class V> __device__ T wg_fetch_min(T* array, long long i, V value) {
+  return atomicMin(array + i, (T)value);
+}
+template <class T, class V> __device__ T wg_fetch_max(T* array, long long i, V value) {
+  return atomicMax(array + i, (T)value);
+}
+template <class T> __device__ T wg_fresh(const T* array, long long i) { return *(const volatile T*)(array + i); }
 """
 
 DIALECT = Dialect(
@@ -94,6 +159,9 @@ DIALECT = Dialect(
         "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
         "lane_bits": "_lane_bits",
         "replica": "np.int64(jit.blockIdx.x % np.uint32(_replicas))",
+        "ballot": "group_ballot(_lane_bits, {0})",
+        "broadcast": "group_broadcast({0}, {1}, _lane_bits)",
+        "sync_lanes": "group_sync(_lane_bits)",
     },
 )
 
@@ -112,13 +180,17 @@ class _Pointer(_cuda_types.Ptr):
 class _Intrinsic(BuiltinFunc):
     """A call of one of the prelude's functions."""
 
-    def __init__(self, name: str, returns_value: bool = True) -> None:
-        self.name, self.returns_value = name, returns_value
+    def __init__(self, name: str, returns: str | None = "same") -> None:
+        """It ``returns`` nothing, a dtype, a kind of number as wide as its first argument, or the ``same`` as that."""
+        self.name, self.returns = name, returns
 
     def call(self, env: Any, *args: Any) -> Any:
         data = [Data.init(argument, env) for argument in args]
         first = data[0].ctype
-        result = getattr(first, "child_type", first) if self.returns_value else _cuda_types.void
+        result = getattr(first, "child_type", first) if self.returns else _cuda_types.void
+        if self.returns not in (None, "same"):
+            width = result.dtype.itemsize if self.returns in ("u", "f") else ""
+            result = _cuda_types.Scalar(f"{self.returns}{width}")
         return Data(f"wg_{self.name}({', '.join(d.code for d in data)})", result)
 
 
@@ -135,9 +207,25 @@ exchange = _Intrinsic("exchange")
 stream = _Intrinsic("stream")
 loose_add = _Intrinsic("loose_add")
 atomic_claim = _Intrinsic("atomic_claim")
-atomic_add = _Intrinsic("atomic_add", returns_value=False)
-atomic_minimum = _Intrinsic("atomic_minimum", returns_value=False)
-atomic_maximum = _Intrinsic("atomic_maximum", returns_value=False)
+atomic_add = _Intrinsic("atomic_add", None)
+atomic_minimum = _Intrinsic("atomic_minimum", None)
+atomic_maximum = _Intrinsic("atomic_maximum", None)
+group_ballot = _Intrinsic("group_ballot", "int64")
+group_broadcast = _Intrinsic("group_broadcast")
+group_sync = _Intrinsic("group_sync", None)
+popcount = _Intrinsic("popcount", "int64")
+leading_zeros = _Intrinsic("leading_zeros", "int64")
+high_product = _Intrinsic("high_product", "uint64")
+bits_of = _Intrinsic("bits_of", "u")
+float_of = _Intrinsic("float_of", "f")
+half_to_float = _Intrinsic("half_to_float", "float32")
+float_to_half = _Intrinsic("float_to_half", "uint16")
+fetch_add = _Intrinsic("fetch_add")
+fetch_min = _Intrinsic("fetch_min")
+fetch_max = _Intrinsic("fetch_max")
+fetch_swap = _Intrinsic("fetch_swap")
+compare_swap = _Intrinsic("compare_swap")
+fresh = _Intrinsic("fresh")
 
 
 def rawkernel(function: Any) -> Any:
