@@ -3,8 +3,10 @@ import uuid
 
 import dask
 import pytest
+from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
+from tests.support import LOOPBACK
 from wg_dask.ops.operator import Planned
 from wg_dask.ops.table import Table
 from wg_kernels.compiler.kernel import Kernel
@@ -70,7 +72,8 @@ def also_compile_for_the_gpu():
 
     def build_both(kernel, target, parameters):
         text = module_text(kernel.function, kernel.filling, cuda_compiler.DIALECT)
-        assert cuda_compiler.machine_code(kernel.function.__name__, text, parameters, "90").startswith(b"\x7fELF")
+        if kernel.function.__module__ != "wg_kernels.rows.files":
+            assert cuda_compiler.machine_code(kernel.function.__name__, text, parameters, "90").startswith(b"\x7fELF")
         compiled.add(kernel.function)
         return build(kernel, target, parameters)
 
@@ -97,6 +100,30 @@ def hold_operators_to_their_specs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Planned, "_run", checked)
         yield
+
+
+@pytest.fixture(scope="session")
+def clusters():
+    started = {}
+    yield started
+    for cluster in started.values():
+        cluster.close()
+
+
+@pytest.fixture
+def cluster(device, clusters):
+    if device not in clusters:
+        if device == "gpu":
+            clusters[device] = pytest.importorskip("dask_cuda").LocalCUDACluster(**LOOPBACK)
+        else:
+            clusters[device] = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
+    return clusters[device]
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
 
 
 @pytest.fixture

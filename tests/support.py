@@ -12,6 +12,8 @@ import pyarrow as pa
 import pytest
 
 DATA = Path(os.environ.get("WG_DASK_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+LOCATIONS = ["device", "host", "disk"]
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def data_file(name):
@@ -65,3 +67,16 @@ def l1_distance(ranks, expected):
 def run_python(*arguments, env=None, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env={**os.environ, **(env or {})}, capture_output=True, text=True, **options)
+
+
+def on_host(array):
+    """A NumPy, CuPy or PyTorch array as NumPy's."""
+    return array.cpu().numpy() if hasattr(array, "cpu") else array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def assert_same(found, expected):
+    """The same shape, dtype and bits."""
+    found, expected = on_host(found), np.asarray(expected)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    bits = f"u{found.itemsize}"
+    np.testing.assert_array_equal(found.view(bits), expected.view(bits))

@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wg_dask.algorithms.pagerank import pagerank as pagerank
+    from wg_dask.embedding.cache import Cache as Cache
+    from wg_dask.embedding.embedding import Embedding as Embedding
+    from wg_dask.embedding.optimizers import SGD as SGD
+    from wg_dask.embedding.optimizers import AdaGrad as AdaGrad
+    from wg_dask.embedding.optimizers import Adam as Adam
+    from wg_dask.embedding.optimizers import AdamW as AdamW
+    from wg_dask.embedding.optimizers import RMSProp as RMSProp
     from wg_dask.graph.expressions import Expr as Expr
     from wg_dask.graph.expressions import count as count
     from wg_dask.graph.expressions import dst as dst
@@ -21,9 +28,13 @@ if TYPE_CHECKING:
     from wg_dask.ops.explain import explain as explain
     from wg_dask.runtime.errors import WgError as WgError
     from wg_dask.runtime.stats import memory_stats as memory_stats
+    from wg_dask.tensor.tensor import Tensor as Tensor
 
 _MODULES = {
     "algorithms.pagerank": ["pagerank"],
+    "embedding.cache": ["Cache"],
+    "embedding.embedding": ["Embedding"],
+    "embedding.optimizers": ["SGD", "AdaGrad", "Adam", "AdamW", "RMSProp"],
     "graph.expressions": ["Expr", "count", "dst", "edge", "src", "where"],
     "graph.graph": ["Graph"],
     "graph.transform_reduce": ["transform_reduce_e_by_dst_key", "transform_reduce_e_by_src_key"],
@@ -31,6 +42,7 @@ _MODULES = {
     "ops.explain": ["explain"],
     "runtime.errors": ["WgError"],
     "runtime.stats": ["memory_stats"],
+    "tensor.tensor": ["Tensor"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

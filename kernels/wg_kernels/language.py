@@ -18,6 +18,9 @@ S = TypeVar("S", bound=np.generic)
 Array = Any
 """A contiguous 1-D NumPy or CuPy array."""
 
+Int = int | np.signedinteger[Any]
+"""An int64 in a kernel, however it came to be."""
+
 In = Annotated[NDArray[S], "read"]
 Out = Annotated[NDArray[S], "written"]
 
@@ -114,6 +117,26 @@ def float_to_half(value: np.float32) -> np.uint16:
 
 def stream(array: NDArray[Any], index: int) -> Any:
     """``array[index]``, for data that is read once and should not push other data out of cache."""
+    return _only_in_kernels()
+
+
+def prefetch(array: NDArray[Any], index: Int) -> None:
+    """Start fetching the cache line that holds an element."""
+    _only_in_kernels()
+
+
+def copy_bytes(out: Array, at: Int, source: Array, start: Int, count: Int, rank: int, lanes: int) -> None:
+    """``out[at:at + count] = source[start:start + count]`` for uint8 arrays: the share of one of ``lanes`` lanes."""
+    _only_in_kernels()
+
+
+def read_at(descriptor: int, array: Array, start: int, count: int, offset: int) -> int:
+    """POSIX ``pread`` into a uint8 array. Only the CPU has it."""
+    return _only_in_kernels()
+
+
+def write_at(descriptor: int, array: Array, start: int, count: int, offset: int) -> int:
+    """POSIX ``pwrite`` from a uint8 array. Only the CPU has it."""
     return _only_in_kernels()
 
 

@@ -54,7 +54,7 @@ class Report:
         self.missed += verdict == "BELOW FLOOR"
         targets = "" if floor is None else f"floor {floor}x, goal {goal}x: {verdict}"
         print(
-            f"{work} | {ours * 1e3:.2f} ms | {peer} {theirs * 1e3:.2f} ms | {ratio:.2f}x | {targets} | {note}",
+            f"{work} | {ours * 1e3:.4g} ms | {peer} {theirs * 1e3:.4g} ms | {ratio:.2f}x | {targets} | {note}",
             flush=True,
         )
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import whole
-from wg_dask.io.files import File
 from wg_dask.io.scan import scan_edges
+from wg_dask.ops.input_files import File
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError
 
 EDGES = [(n, n * n) for n in range(20)]

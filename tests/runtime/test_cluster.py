@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster, futures_of
 
 import wg_dask as wg
 from tests.support import (
+    LOOPBACK,
     assert_frames_match,
     canonical,
     computed,
@@ -25,32 +26,7 @@ from tests.support import (
 from wg_dask.runtime.errors import ResourceError
 from wg_kernels.targets.base import STAGING_BYTES
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 pytestmark = pytest.mark.xdist_group("cluster")
-
-
-@pytest.fixture(scope="module")
-def clusters():
-    started = {}
-    yield started
-    for cluster in started.values():
-        cluster.close()
-
-
-@pytest.fixture
-def cluster(device, clusters):
-    if device not in clusters:
-        if device == "gpu":
-            clusters[device] = pytest.importorskip("dask_cuda").LocalCUDACluster(**LOOPBACK)
-        else:
-            clusters[device] = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
-    return clusters[device]
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        yield client
 
 
 def assert_workers_empty(client):

@@ -6,7 +6,7 @@ from itertools import product
 from numbers import Integral
 from typing import Literal
 
-from wg_dask.io.files import File
+from wg_dask.ops.input_files import File
 from wg_dask.runtime.errors import ArgumentError, NotFoundError, WgError
 
 Key = str | int

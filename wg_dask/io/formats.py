@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from wg_dask.io.files import File
 from wg_dask.io.lines import MAX_LINE, Head
+from wg_dask.ops.input_files import File
 from wg_dask.runtime.errors import LimitError
 
 MAX_VERTICES = 2**31 - 1

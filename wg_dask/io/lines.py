@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from wg_dask.io.files import File
+from wg_dask.ops.input_files import File
 from wg_dask.runtime.errors import LimitError, WgError
 
 MAX_LINE = 2**20

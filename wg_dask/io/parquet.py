@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from wg_dask.io.columns import Column, Request, Schema
-from wg_dask.io.files import PARQUET_SUFFIXES, File
+from wg_dask.ops.input_files import PARQUET_SUFFIXES, File
 
 # The format's mark, then the first byte of a Thrift record: text can begin with "PAR1" too.
 _MAGIC = b"PAR1\x15"

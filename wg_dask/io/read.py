@@ -14,8 +14,8 @@ from wg_dask.graph.graph import Graph
 from wg_dask.graph.ids import types_in
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import chunk_rows, load_readers
-from wg_dask.io.files import Paths
 from wg_dask.io.scan import PIECE_ROWS, Piece, scan_edges, scan_vertices
+from wg_dask.ops.input_files import Paths
 from wg_dask.ops.types import common_type, is_text
 from wg_dask.runtime.errors import DTypeError
 from wg_dask.runtime.node import Node

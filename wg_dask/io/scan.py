@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from wg_dask.io.columns import Column, EdgeRequest, Key, Request, VertexRequest
-from wg_dask.io.files import PARQUET_SUFFIXES, File, Paths, find_files
 from wg_dask.io.formats import Format
 from wg_dask.io.parquet import is_parquet, scan_parquet
 from wg_dask.io.text import check_entries, scan_text
+from wg_dask.ops.input_files import PARQUET_SUFFIXES, File, Paths, find_files
 from wg_dask.runtime.errors import ArgumentError
 
 PIECE_ROWS = 4_000_000

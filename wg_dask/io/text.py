@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from wg_dask.io import values
 from wg_dask.io.columns import Column, Request, Schema
-from wg_dask.io.files import File
 from wg_dask.io.formats import Format, find_format
 from wg_dask.io.layout import Layout, find_layout, fixed_layout
 from wg_dask.io.lines import Head, Span, read_head
 from wg_dask.io.rows import BadRow, Dialect, Text
+from wg_dask.ops.input_files import File
 
 _MAX_PIECE_BYTES = 2**28
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from wg_dask.io.files import find_files
+from wg_dask.ops.input_files import find_files
 from wg_dask.runtime.errors import ArgumentError, MissingFileError, WgError
 from wg_dask.runtime.files import Location
 from wg_dask.runtime.progress import progress

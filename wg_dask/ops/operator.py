@@ -168,7 +168,7 @@ class Planned:
             specs = [value.spec if isinstance(value, Table) else None for value in inputs]
             task = self.operator.plan(specs, self.attrs, self.settings)
             task.check_fits()
-        _adopt(self.settings)
+        adopt(self.settings)
         if task.tier == DEVICE:
             # Out of device memory, as when another program has taken it: the CPU gives the same answer.
             with contextlib.suppress(MemoryError):
@@ -202,7 +202,7 @@ def in_turn(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
     return results
 
 
-def _adopt(where: Settings) -> None:
+def adopt(where: Settings) -> None:
     """Make this process's store follow the settings of the call."""
     worker = machine.this_worker()
     store.tiers[HOST].budget = where.host_memory

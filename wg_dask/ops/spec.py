@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 
 from wg_dask.ops.types import is_text, storage_dtype
 
+LAYOUT_KINDS = ("plain", "padded", "quantised")
+
 
 @dataclass(frozen=True)
 class Range:
@@ -29,9 +31,24 @@ class Range:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How rows are stored: ``plain``, or ``quantised`` to ``sub`` bits and padded to ``block`` bytes."""
+
+    kind: str = "plain"
+    sub: int = 0
+    block: int = 0
+
+    @property
+    def code(self) -> int:
+        """The number that saved tables keep."""
+        return LAYOUT_KINDS.index(self.kind) | self.sub << 8 | self.block.bit_length() << 24
+
+
+@dataclass(frozen=True)
 class TensorSpec:
     shape: tuple[int | Range, ...]
     dtype: np.dtype[Any]
+    layout: Layout = Layout()
 
     @classmethod
     def vector(cls, most: int, dtype: DTypeLike = np.uint8) -> "TensorSpec":

@@ -64,12 +64,12 @@ def current_client() -> Any:
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
 
 
-def settings() -> Settings:
-    """The settings for a call made now."""
+def settings(here: bool = False) -> Settings:
+    """The settings for a call made now; with ``here``, for one that stays in this process."""
     device = option("device")
     if device not in ("auto", "cpu", "gpu"):
         raise ArgumentError(f"wg-dask.device must be 'auto', 'cpu' or 'gpu', not {device!r}")
-    client = current_client()
+    client = None if here else current_client()
     machines = _cluster(client, device != "cpu") if client else {"": _local(device != "cpu")}
     sharers = Counter(m.device_name for m in machines.values())
     device_memory = min(m.device_memory // sharers[m.device_name] for m in machines.values())

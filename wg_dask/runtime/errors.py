@@ -81,3 +81,21 @@ class PositionError(WgError, IndexError):
     """A position or a row is out of range."""
 
     code = "out-of-range"
+
+
+class ClosedError(WgError, ValueError):
+    """The object has been closed."""
+
+    code = "closed"
+
+
+class StaleError(WgError, RuntimeError):
+    """A table was written to after a read of it was planned."""
+
+    code = "stale-read"
+
+
+class LostError(WgError, RuntimeError):
+    """Data that only one worker held is gone."""
+
+    code = "lost-shard"

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import socket
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,9 @@ from wg_kernels.targets import Target, get_target, has_gpu
 HOST_SHARE = 0.5
 """Dask starts to spill at 0.6 of a worker's limit, and the interpreter needs room too."""
 DEVICE_SHARE = 0.8
+
+serving: ContextVar[Any] = ContextVar("serving", default=None)
+"""The worker for which this thread answers a call that is no task."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,13 @@ def version() -> str:
 
 
 def this_worker() -> Any:
-    """The Dask worker running this task, if any."""
+    """The Dask worker running this task or call, if any."""
     if "distributed" not in sys.modules:
         return None
     try:
         return sys.modules["distributed"].get_worker()
     except ValueError:
-        return None
+        return serving.get()
 
 
 @functools.cache

@@ -75,6 +75,8 @@ class Tier:
     """Scratch that running tasks may use, where no allocator counts it."""
     promised: int = 0
     """The bounds of the running tasks."""
+    fixed: int = 0
+    """The part of ``held`` that belongs to tensors, and so never moves."""
     peak: int = 0
     strict: bool = False
     """Whether the user set the budget."""
@@ -162,6 +164,31 @@ class Store:
                 self.lock.notify_all()
             if uncounted > tier.budget // 64 and self.tiers[DISK].held:
                 _return_freed_memory()
+
+    def fix(self, owner: object, name: str, nbytes: int) -> None:
+        """Count memory that stays in its tier for as long as ``owner`` lives."""
+        self._fix(name, nbytes)
+        weakref.finalize(owner, self._fix, name, -nbytes).atexit = False
+
+    def _fix(self, name: str, nbytes: int) -> None:
+        with self.lock:
+            self.tiers[name].fixed += nbytes
+            if name == HOST:
+                self.count(HOST, nbytes)
+
+    @contextlib.contextmanager
+    def scratch(self, nbytes: int) -> Iterator[None]:
+        """Count host scratch for work that is no task, and must not wait for those that are."""
+        tier = self.tiers[HOST]
+        with self.lock:
+            self.make_room(HOST, nbytes)
+            tier.reserved += nbytes
+            tier.peak = max(tier.peak, tier.held + tier.reserved)
+        try:
+            yield
+        finally:
+            with self.lock:
+                tier.reserved -= nbytes
 
     def stats(self, reset: bool) -> dict[str, dict[str, int]]:
         with self.lock:

@@ -31,15 +31,38 @@ class Kernel:
         """This template with generated code in its holes."""
         return self._filled.get(filling) or self._filled.setdefault(filling, Kernel(self.function, filling))
 
+    def using(self, **helpers: Callable[..., Any]) -> "Kernel":
+        """This kernel with other helpers in the place of those that it, and its helpers, call by these names."""
+        return self.filled(Filling(helpers=tuple(helpers.items())))
+
     def __call__(
-        self, target: Target, count: int, *arguments: Any, lanes: int = 1, replicas: int = 0, work: int = 0
+        self,
+        target: Target,
+        count: int,
+        *arguments: Any,
+        lanes: int = 1,
+        replicas: int = 0,
+        work: int = 0,
+        like: Any = None,
     ) -> None:
         """Run items ``0 .. count - 1``.
 
         ``lanes`` is the GPU's group size, a power of two up to 32. ``replicas`` is how many copies the
         caller made of a table that is updated atomically. ``work`` is the number of elements touched,
         where that exceeds ``count``; the CPU uses it to decide how many threads pay.
+
+        Checking the arguments takes as long as a small launch. With ``like``, the caller vouches that they are
+        contiguous, and of the same types as in every call with an equal ``like``; only the first is checked.
         """
+        launch = like is not None and self._launches.get((target, like))
+        if not launch:
+            launch = self._checked(target, arguments)
+            if like is not None:
+                self._launches[target, like] = launch
+        if count:
+            launch(target, count, arguments, lanes, replicas, work)
+
+    def _checked(self, target: Target, arguments: tuple[Any, ...]) -> Launch:
         array_type = target.array_type
         signature: list[Any] = [target.name]
         for argument in arguments:
@@ -51,9 +74,7 @@ class Kernel:
                 name = self._declared()[len(signature) - 1][0]
                 raise ValueError(f"{self.function.__name__}: {name} must be a contiguous 1-D array")
         key = tuple(signature)
-        launch = self._launches.get(key) or self._compile(target, key)
-        if count:
-            launch(target, count, arguments, lanes, replicas, work)
+        return self._launches.get(key) or self._compile(target, key)
 
     def _declared(self) -> list[tuple[str, Any]]:
         """Each parameter's name and annotation. A generated operand has only a flag: is it written?"""

@@ -35,6 +35,8 @@ class Filling:
     operands: tuple[tuple[str, bool], ...] = ()
     """Each operand's name, and whether the kernel writes to it."""
     holes: tuple[tuple[str, str], ...] = ()
+    helpers: tuple[tuple[str, Callable[..., Any]], ...] = ()
+    """Helpers that take the place of those with these names."""
 
 
 def module_text(function: Callable[..., None], filling: Filling, dialect: Dialect) -> str:
@@ -45,7 +47,7 @@ def module_text(function: Callable[..., None], filling: Filling, dialect: Dialec
     entry.args.args, entry.args.vararg = [ast.arg(name) for name in names], None
     entry = _Specialiser(dict(filling.holes), dialect).visit(entry)
     needs: dict[str, str] = {}
-    _collect(entry, function.__globals__, dialect, needs)
+    _collect(entry, function.__globals__, dict(filling.helpers), dialect, needs)
     return "\n\n".join([dialect.header, *needs.values(), ast.unparse(entry)]) + "\n"
 
 
@@ -61,10 +63,12 @@ def _definition(function: Callable[..., Any]) -> ast.FunctionDef:
     return node
 
 
-def _collect(tree: ast.AST, scope: Mapping[str, Any], dialect: Dialect, needs: dict[str, str]) -> None:
+def _collect(
+    tree: ast.AST, scope: Mapping[str, Any], swapped: Mapping[str, Any], dialect: Dialect, needs: dict[str, str]
+) -> None:
     """Add the text of each helper and constant that ``tree`` names, callees first."""
     for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
-        value = scope.get(name)
+        value = swapped.get(name) or scope.get(name)
         if isinstance(value, np.generic):
             text = f"{name} = np.{value.dtype.name}({value.item()!r})"
         elif isinstance(value, int):
@@ -72,7 +76,7 @@ def _collect(tree: ast.AST, scope: Mapping[str, Any], dialect: Dialect, needs: d
         elif value is not None and hasattr(value, "is_kernel_helper"):
             definition = _definition(value)
             definition.name = name
-            _collect(definition, value.__globals__, dialect, needs)
+            _collect(definition, value.__globals__, swapped, dialect, needs)
             text = f"{dialect.helper_decorator}\n{ast.unparse(definition)}"
         else:
             continue

@@ -13,6 +13,7 @@ from wg_kernels.language import Array
 
 STAGING_BYTES = 1 << 27
 """The pinned host memory through which arrays go to a GPU."""
+NO_CONTEXT = contextlib.nullcontext()
 
 
 class Parameter(NamedTuple):
@@ -60,9 +61,25 @@ class Target(abc.ABC):
     def sort_with_order(self, keys: Array, bits: int) -> tuple[Array, Array]:
         """Stably sort uint64 keys below ``2**bits``: the sorted keys, and where each one came from."""
 
+    @abc.abstractmethod
+    def flags(self, count: int) -> tuple[Array, NDArray[np.int32]]:
+        """Zeroed int32 memory as kernels see it, and as the host does once it has waited for them."""
+
+    @abc.abstractmethod
+    def clear(self, array: Array, nbytes: int) -> None:
+        """Zero the start of an array, at the least cost of a call."""
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Return when this thread's kernels have ended."""
+
+    def selected(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which work goes to this device, on the caller's own stream."""
+        return NO_CONTEXT
+
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which work is ordered with that of every other thread."""
-        return contextlib.nullcontext()
+        return NO_CONTEXT
 
 
 def to_numpy(array: Array) -> NDArray[Any]:

@@ -104,5 +104,15 @@ class Cpu(Target):
         packed >>= index_bits
         return packed, order
 
+    def flags(self, count: int) -> tuple[Array, NDArray[np.int32]]:
+        flags = np.zeros(count, np.int32)
+        return flags, flags
+
+    def clear(self, array: Array, nbytes: int) -> None:
+        array[: nbytes // array.itemsize] = 0
+
+    def wait(self) -> None:
+        """A launch returns only when it has ended."""
+
     def _each(self, parts: list[Array], action: Callable[[Array], None]) -> None:
         share_out(len(parts), self.threads, lambda i, thread: action(parts[i]))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from wg_kernels.language import Array
@@ -17,6 +18,7 @@ __all__ = [
     "atomic_minimum",
     "bits_of",
     "compare_swap",
+    "copy_bytes",
     "exchange",
     "fetch_add",
     "fetch_max",
@@ -31,7 +33,10 @@ __all__ = [
     "leading_zeros",
     "loose_add",
     "popcount",
+    "prefetch",
+    "read_at",
     "stream",
+    "write_at",
 ]
 
 # Kernels allocate nothing, so Numba's reference counting would only slow their loops.
@@ -51,6 +56,15 @@ def compile_entry(entry: Callable[..., None], parameters: tuple[Parameter, ...])
     return numba.njit(cache=True, **OPTIONS)(entry).compile(types)
 
 
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(returns, [argument.type for argument in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 @intrinsic
 def exchange(context: Any, value: Any, distance: Any) -> Any:
     return value(value, distance), lambda context, builder, signature, args: args[0]
@@ -59,10 +73,45 @@ def exchange(context: Any, value: Any, distance: Any) -> Any:
 @intrinsic
 def stream(context: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        return context.unpack_value(builder, array.dtype, builder.gep(data, [args[1]]))
+        return context.unpack_value(builder, array.dtype, _address(context, builder, array, *args))
 
     return array.dtype(array, numba.int64), emit
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        # For reading, into every level, as data.
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), at, *map(cgutils.int32_t, (0, 3, 1)))
+
+    return numba.void(array, numba.int64), emit
+
+
+@intrinsic
+def copy_bytes(context: Any, out: Any, at: Any, source: Any, start: Any, count: Any, rank: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        ends = _address(context, builder, out, *args[:2]), _address(context, builder, source, *args[2:4])
+        cgutils.raw_memcpy(builder, *ends, args[4], 1)
+
+    return numba.void(out, numba.int64, source, *[numba.int64] * 4), emit
+
+
+def _file_call(name: str, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, name, ir.IntType(64), args[0], _address(context, builder, array, *args[1:3]), *args[3:])
+
+    return numba.int64(numba.int32, array, *[numba.int64] * 3), emit
+
+
+@intrinsic
+def read_at(context: Any, descriptor: Any, array: Any, start: Any, count: Any, offset: Any) -> Any:
+    return _file_call("pread", array)
+
+
+@intrinsic
+def write_at(context: Any, descriptor: Any, array: Any, start: Any, count: Any, offset: Any) -> Any:
+    return _file_call("pwrite", array)
 
 
 @intrinsic
@@ -124,8 +173,7 @@ def _at_element(array: Any, operands: int, act: Callable[..., Any]) -> Any:
     """The signature and code of ``act(builder, address, *operands)`` on one element of an array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        return act(builder, builder.gep(data, [args[1]]), *args[2:])
+        return act(builder, _address(context, builder, array, *args[:2]), *args[2:])
 
     return array.dtype(array, numba.int64, *[array.dtype] * operands), emit
 

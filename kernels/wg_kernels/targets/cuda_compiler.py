@@ -25,6 +25,7 @@ __all__ = [
     "atomic_minimum",
     "bits_of",
     "compare_swap",
+    "copy_bytes",
     "exchange",
     "fetch_add",
     "fetch_max",
@@ -42,6 +43,7 @@ __all__ = [
     "leading_zeros",
     "loose_add",
     "popcount",
+    "prefetch",
     "rawkernel",
     "steps",
     "stream",
@@ -68,6 +70,22 @@ template <class T> __device__ T wg_exchange(T value, long long distance) {
 }
 template <class T> __device__ T wg_stream(const T* array, long long i) { return __ldcs(array + i); }
 __device__ bool wg_stream(const bool* array, long long i) { return __ldcs((const char*)array + i); }
+template <class T> __device__ void wg_prefetch(const T* array, long long i) {
+  asm volatile("prefetch.global.L2 [%0];" :: "l"(array + i));
+}
+template <class T> __device__ void wg_copy(T* __restrict__ to, const T* __restrict__ from, int n, int rank, int lanes) {
+  #pragma unroll 4
+  for (int i = rank; i < n; i += lanes) to[i] = from[i];
+}
+typedef unsigned char u8;
+__device__ void wg_copy_bytes(u8* out, long long at, const u8* source, long long start, int n, int rank, int lanes) {
+  out += at, source += start;
+  int odd = (int)(u64)out | (int)(u64)source | n;
+  if (odd % 16 == 0) wg_copy((uint4*)out, (const uint4*)source, n >> 4, rank, lanes);
+  else if (odd % 4 == 0) wg_copy((int*)out, (const int*)source, n >> 2, rank, lanes);
+  else if (odd % 2 == 0) wg_copy((short*)out, (const short*)source, n >> 1, rank, lanes);
+  else wg_copy(out, source, n, rank, lanes);
+}
 template <class T> __device__ T wg_loose_add(T left, T right) { return left + right; }
 
 template <class T> __device__ void wg_atomic_add(T* array, long long i, T value) {
@@ -205,6 +223,8 @@ class _Steps(RangeFunc):
 steps = _Steps()
 exchange = _Intrinsic("exchange")
 stream = _Intrinsic("stream")
+prefetch = _Intrinsic("prefetch", None)
+copy_bytes = _Intrinsic("copy_bytes", None)
 loose_add = _Intrinsic("loose_add")
 atomic_claim = _Intrinsic("atomic_claim")
 atomic_add = _Intrinsic("atomic_add", None)

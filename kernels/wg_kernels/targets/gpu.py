@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from wg_kernels.language import Array
 from wg_kernels.targets import cuda_compiler
-from wg_kernels.targets.base import Launch, Parameter, Target, index_dtype
+from wg_kernels.targets.base import NO_CONTEXT, Launch, Parameter, Target, index_dtype
 from wg_kernels.targets.cuda_compiler import BLOCK_THREADS
+from wg_kernels.targets.pinned import on_device
 from wg_kernels.targets.staging import upload
 
 REPLICATED_SLOTS = 1 << 19
@@ -62,6 +63,19 @@ class Gpu(Target):
         # The radix sort is stable, and takes a pass for each byte of the dtype.
         order = cupy.argsort(keys.astype(np.uint32) if bits <= 32 else keys).astype(index_dtype(len(keys)))
         return keys[order], order
+
+    def flags(self, count: int) -> tuple[Array, NDArray[np.int32]]:
+        flags = cupyx.zeros_pinned(count, np.int32)
+        return on_device(flags), flags
+
+    def clear(self, array: Array, nbytes: int) -> None:
+        array.data.memset_async(0, nbytes)
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def selected(self) -> contextlib.AbstractContextManager[Any]:
+        return NO_CONTEXT if cupy.cuda.runtime.getDevice() == self.device else cupy.cuda.Device(self.device)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

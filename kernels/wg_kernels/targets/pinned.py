@@ -1,4 +1,4 @@
-"""Host copies of device arrays in pinned memory, from which the GPU fetches them with no help from the CPU."""
+"""Pinned host memory, which the GPU reads and writes with no help from the CPU."""
 
 import contextlib
 import mmap
@@ -15,7 +15,7 @@ from wg_kernels.language import Array
 ALIGNMENT = 256
 LEAST_BYTES = 1 << 16
 """Pinning less takes longer than it can save."""
-PORTABLE = 1
+PORTABLE_AND_MAPPED = 3
 
 _addresses: dict[int, int] = {}
 """The address of each pinned buffer, by its ``id``."""
@@ -38,19 +38,32 @@ def download(arrays: Sequence[Array]) -> list[NDArray[Any]]:
     starts = packed_starts(arrays)
     if starts[-1] < LEAST_BYTES:
         return [array.get() for array in arrays]
+    buffer = allocate(starts[-1])
+    return [a.get(out=buffer[start : start + a.nbytes].view(a.dtype)) for a, start in zip(arrays, starts, strict=False)]
+
+
+def on_device(array: NDArray[Any]) -> Array:
+    """A contiguous pinned array as kernels on the GPU can address it."""
+    address = cupy.cuda.runtime.pointerGetAttributes(array.ctypes.data).devicePointer
+    memory = cupy.cuda.UnownedMemory(address, array.nbytes, array, cupy.cuda.runtime.getDevice())
+    return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def allocate(nbytes: int) -> NDArray[np.uint8]:
+    """Zeroed bytes, pinned until the last view of them is dropped."""
     # CuPy's pinned pool rounds up to a power of two, and gives nothing back to the system.
-    pages = mmap.mmap(-1, starts[-1], flags=mmap.MAP_PRIVATE)
+    pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
     buffer = np.frombuffer(pages, np.uint8)
     # Past the system's limit on pinning, the copies still work, through the staging buffers.
     with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
-        cupy.cuda.runtime.hostRegister(buffer.ctypes.data, len(buffer), PORTABLE)
+        cupy.cuda.runtime.hostRegister(buffer.ctypes.data, len(buffer), PORTABLE_AND_MAPPED)
         _addresses[id(buffer)] = buffer.ctypes.data
         # The finaliser holds the pages: NumPy 2.5 lets go of them before it runs, and the driver must not
         # still know their address when another buffer gets it.
         weakref.finalize(buffer, _unpin, id(buffer), pages, cupy.cuda.Device().id).atexit = False
-    return [a.get(out=buffer[start : start + a.nbytes].view(a.dtype)) for a, start in zip(arrays, starts, strict=False)]
+    return buffer
 
 
 def _unpin(key: int, pages: mmap.mmap, device: int) -> None:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError, WgError
+from wg_dask.runtime.files import Location
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
@@ -61,13 +63,13 @@ class File:
         try:
             info = fs.info(path)
         except FileNotFoundError:
-            raise MissingFileError(f"{_label(fs, path)}: no such file") from None
+            raise MissingFileError(f"{Location(fs, path)}: no such file") from None
         # The in-memory store records no time of change, only one of creation.
         keys = ("size", "created") if isinstance(fs, MemoryFileSystem) else _VERSION_KEYS
         return cls(fs, path, info.get("size"), tuple(str(info.get(key)) for key in keys))
 
     def __str__(self) -> str:
-        return _label(self.fs, self.path)
+        return str(Location(self.fs, self.path))
 
     @property
     def _name(self) -> str:
@@ -120,7 +122,7 @@ class File:
 
 
 def find_files(paths: Paths, storage_options: Mapping[str, Any] | None) -> list[File]:
-    """Expand files, folders, globs and URLs into files, each group in the order of its names."""
+    """Expand files, folders, globs and URLs into files, each group in the order of its names: part 9, part 10."""
     listed: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
     if not listed or not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in listed):
         raise ArgumentError(f"path must be a file, folder, glob or URL, or a list of them, not {paths!r}")
@@ -128,10 +130,8 @@ def find_files(paths: Paths, storage_options: Mapping[str, Any] | None) -> list[
 
 
 def _expand(url: str, storage_options: Mapping[str, Any]) -> list[File]:
-    try:
-        fs, path = fsspec.url_to_fs(url, **storage_options)
-    except (ImportError, ValueError) as error:
-        raise ArgumentError(f"path {url!r} cannot be opened: {error}") from error
+    location = Location.of(url, storage_options)
+    fs, path = location.fs, location.path
     # A file that exists wins over the pattern that its name may spell, as in "edges[1].csv".
     if fs.isfile(path):
         return [File.at(fs, path)]
@@ -139,7 +139,7 @@ def _expand(url: str, storage_options: Mapping[str, Any]) -> list[File]:
     found = [name for match in matches for name in fs.find(match) if not _hidden(name.removeprefix(match))]
     if not found:
         raise MissingFileError(f"{url}: no such file" + (" in this folder" if matches else ""))
-    files = [File.at(fs, name) for name in sorted(set(found))]
+    files = [File.at(fs, name) for name in sorted(set(found), key=_by_number)]
     other = next((file for file in files if file.suffix != files[0].suffix), None)
     if other and matches == [path]:
         raise ArgumentError(
@@ -149,6 +149,10 @@ def _expand(url: str, storage_options: Mapping[str, Any]) -> list[File]:
     return files
 
 
+def _by_number(name: str) -> tuple[list[Any], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))], name
+
+
 def _hidden(relative_path: str) -> bool:
     return any(map(_hidden_name, relative_path.split("/")))
 
@@ -156,7 +160,3 @@ def _hidden(relative_path: str) -> bool:
 def _hidden_name(path: str) -> bool:
     """Writers leave markers and checksums beside their data: _SUCCESS, _metadata, .part-0.crc."""
     return PurePosixPath(path).name.startswith(("_", "."))
-
-
-def _label(fs: fsspec.AbstractFileSystem, path: str) -> str:
-    return path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path)

@@ -1,0 +1,1 @@
+"""Kernels over the rows of a table: moving, converting, grouping, updating and caching them."""

@@ -1,0 +1,139 @@
+"""Copy rows by their numbers, converting them on the way if need be."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wg_kernels.chance import draw, fraction
+from wg_kernels.compiler.kernel import Kernel, kernel
+from wg_kernels.language import Array, In, Int, Out, copy_bytes, helper, items, lane, lane_bits
+from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
+from wg_kernels.targets import Target
+
+PADDING = -1
+LANE_BYTES = 32
+"""What one lane moves of a row that is wide enough."""
+
+
+class Rows(NamedTuple):
+    """``width`` columns, from ``column`` on, of ``count`` rows that start ``stride`` bytes apart in ``data``."""
+
+    data: Array
+    count: int  # type: ignore[assignment]
+    stride: int
+    codec: Codec
+    width: int
+    column: int = 0
+
+    @classmethod
+    def of_bytes(cls, block: Array) -> "Rows":
+        """The rows of a contiguous 2-D uint8 array."""
+        return cls(block.reshape(-1), len(block), block.shape[1], BYTES, block.shape[1])
+
+    def between(self, start: int, stop: int) -> "Rows":
+        return Rows(self.data[start * self.stride : stop * self.stride], stop - start, *self[2:])
+
+    def columns(self, codec: Codec, width: int, column: int = 0) -> "Rows":
+        return Rows(self.data, self.count, self.stride, codec, width, column)
+
+
+@functools.cache
+def lanes_for(units: int) -> int:
+    """The lanes that share out so many units of a row."""
+    return 1 << min(max(units, 1).bit_length() - 1, 5)
+
+
+@helper
+def transfer(out: Array, at: Int, source: Array, row: Int, column: Int, width: Int, rank: int, lanes: int) -> None:
+    copy_bytes(out, at, source, row + column, width, rank, lanes)
+
+
+@helper
+def _convert(out: Array, at: Int, source: Array, row: Int, column: Int, width: Int, rank: int, lanes: int) -> None:
+    for j in range(rank, width, lanes):
+        out[np.uint64(at + j)] = encode(decode(source, row, column + j))
+
+
+@kernel
+def _move(
+    source: In[Any],
+    rows: int,
+    stride: int,
+    column: int,
+    reads: In[np.integer[Any]],
+    out: Out[Any],
+    out_stride: int,
+    out_column: int,
+    writes: In[np.integer[Any]],
+    listed: int,
+    width: int,
+    fault: Out[np.int32],
+) -> None:
+    for i in items():
+        row = np.int64(reads[i]) if (listed & 1) != 0 else i
+        to = np.int64(writes[i]) if (listed & 2) != 0 else i
+        at = to * out_stride + out_column
+        if to >= 0:
+            if row >= 0 and row < rows:
+                transfer(out, at, source, row * stride, column, width, lane(), 1 << lane_bits())
+            elif row == PADDING:
+                for j in range(lane(), width, 1 << lane_bits()):
+                    out[at + j] = False
+            else:
+                fault[0] = 1
+
+
+@functools.cache
+def _converter(source: Codec, out: Codec) -> Kernel:
+    return _move.using(transfer=_convert, decode=source.decode, encode=out.encode)
+
+
+@functools.cache
+def unused(target: Target, dtype: type[np.generic]) -> Array:
+    """Stands in for an array that a kernel will not touch."""
+    return target.xp.empty(0, dtype)
+
+
+def move(
+    target: Target, source: Rows, out: Rows, reads: Array = None, writes: Array = None, fault: Array = None
+) -> None:
+    """``out[writes[i]] = source[reads[i]]``, where a list that is not given counts up from 0.
+
+    Reading row -1 gives zeros, and writing it does nothing. Reading any other row that does not exist sets
+    ``fault``, which must then be given. Only floats are converted.
+    """
+    listed = (reads is not None) + 2 * (writes is not None)
+    count = len(writes) if listed > 1 else len(reads) if listed else out.count
+    if listed < 3:
+        reads = unused(target, np.int64) if reads is None else reads
+        writes = unused(target, np.int64) if writes is None else writes
+    data, rows, stride, codec, width, column = source
+    into, _, out_stride, out_codec, _, out_column = out
+    if codec is out_codec:
+        size = codec.bits >> 3
+        mover, width, column, out_column = _move, width * size, column * size, out_column * size
+        lanes = lanes_for(width // LANE_BYTES if width % 16 == 0 else width >> 3)
+    else:
+        mover, lanes = _converter(codec, out_codec), lanes_for(width >> 1)
+        data, stride = data.view(codec.element), stride // codec.element.itemsize
+        into, out_stride = into.view(out_codec.element), out_stride // out_codec.element.itemsize
+    fault = unused(target, np.int32) if fault is None else fault
+    arguments = data, rows, stride, column, reads, into, out_stride, out_column, writes, listed, width, fault
+    like = data.dtype, into.dtype, reads.dtype, writes.dtype
+    mover(target, count, *arguments, lanes=lanes, work=count * (8 + width // 16), like=like)
+
+
+@kernel
+def _fill_random(key: np.uint64, first: int, width: int, reach: np.float32, out: Out[np.float32]) -> None:
+    for i in items():
+        stream = draw(key, first + i)
+        for j in range(lane(), width, 1 << lane_bits()):
+            out[i * width + j] = (fraction(draw(stream, j)) * np.float32(2) - np.float32(1)) * reach
+
+
+def random_rows(target: Target, key: np.uint64, start: int, stop: int, width: int, reach: float) -> Array:
+    """Rows of an endless float32 table whose values are uniform between ``-reach`` and ``reach``."""
+    out = target.xp.empty((stop - start) * width, np.float32)
+    _fill_random(target, stop - start, key, start, width, np.float32(reach), out, lanes=lanes_for(width), work=len(out))
+    return out.reshape(stop - start, width)

@@ -1,0 +1,1 @@
+"""Trainable tables: optimizers, caches, checkpoints and search, over tensors."""

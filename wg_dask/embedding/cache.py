@@ -1,0 +1,194 @@
+"""Keep the rows that are asked for most in the fastest tier, in front of a table in a slower one."""
+
+import contextlib
+import numbers
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wg_dask.runtime.errors import ArgumentError
+from wg_dask.runtime.store import DEVICE, HOST, store
+from wg_dask.tensor.backing import Backing
+from wg_dask.tensor.shard import Shard
+from wg_dask.tensor.whole import Whole
+from wg_kernels.language import Array
+from wg_kernels.rows.cache import LINE_OVERHEAD, WAYS, Lines
+from wg_kernels.rows.move import PADDING, Rows, move
+from wg_kernels.targets import Target
+
+ACCESSES = ("readonly", "readwrite")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """How much of an embedding, and of its optimizer's states, to keep on the device or, with no GPU, in RAM.
+
+    A cache never changes a result. A table that is in the fastest tier already gets none.
+
+    Parameters
+    ----------
+    ratio
+        The share of the rows, above 0 and up to 1.
+    access
+        With ``"readwrite"``, a write to a cached row reaches the table only when it must.
+        With ``"readonly"`` it goes straight through.
+
+    Examples
+    --------
+    >>> import wg_dask as wg
+    >>> e = wg.Embedding((1000, 8), cache=wg.Cache(ratio=0.1), location="disk")
+    >>> rows = e.gather([1, 2]), e.gather([2, 1])
+    >>> e.cache_stats().hit_rate
+    0.5
+    """
+
+    ratio: float = 0.1
+    access: str = "readwrite"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.ratio, numbers.Real) or not 0 < self.ratio <= 1:
+            raise ArgumentError(f"ratio must be above 0 and at most 1, not {self.ratio!r}")
+        if self.access not in ACCESSES:
+            raise ArgumentError(f"access must be 'readonly' or 'readwrite', not {self.access!r}")
+
+
+class CacheStats(NamedTuple):
+    capacity: int
+    """The rows that the cache can hold."""
+    hits: int
+    misses: int
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / max(self.hits + self.misses, 1)
+
+
+class Cached(Backing):
+    """Another backing, with the same interface."""
+
+    def __init__(self, shard: Shard, inner: Backing, cache: Cache) -> None:
+        self.location, self.count, self.row_bytes = inner.location, inner.count, inner.row_bytes
+        self.inner, self.read_only, self.hits, self.misses = inner, inner.read_only, 0, 0
+        self._shard, self._writes_through = weakref.proxy(shard), cache.access == "readonly"
+        self._exposed: list[weakref.ref[Array]] = []
+        self._has_changes = False
+        sets, tier = max(1, round(cache.ratio * inner.count / WAYS)), fastest_tier(shard.settings.device_memory)
+        nbytes = sets * WAYS * (self.row_bytes + LINE_OVERHEAD)
+        with shard.allocating(shard.target, nbytes * (tier == HOST)):
+            self.lines = Lines(shard.target, sets, max(inner.count, 1), self.row_bytes)
+        store.fix(self, tier, nbytes)
+
+    def suits(self, target: Target) -> bool:
+        return target.name == self.lines.target.name
+
+    def _is_bypassed(self) -> bool:
+        """While a caller holds the table's own memory, that must be the only copy."""
+        self._exposed = [reference for reference in self._exposed if reference() is not None]
+        return bool(self._exposed)
+
+    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None) -> None:
+        assert writes is None
+        if self._is_bypassed():
+            return self.inner.read(target, ids, out)
+        lines, missed, hits = self.lines.look_up(ids)
+        self.hits, self.misses = self.hits + hits, self.misses + len(missed)
+        move(target, self.lines.rows, out, lines)
+        if len(missed):
+            ids = ids[missed]
+            self.inner.read(target, ids, out, missed)
+            lines = self.lines.choose(ids)
+            if self._has_changes:
+                self._write_back(lines)
+            self.lines.store(ids, lines, out, missed, changed=False)
+
+    def write(self, target: Target, ids: Array, source: Rows, reads: Array = None) -> None:
+        assert reads is None
+        xp, lines = target.xp, self.lines.find(ids)
+        # Before any line changes, so that a table that cannot be written is not left with a cache that differs.
+        self.inner.write(target, xp.where(lines < 0, ids, PADDING), source)
+        had_changes, self._has_changes = self._has_changes, True
+        self.lines.store(ids, lines, source, xp.arange(len(ids)), changed=True)
+        if self._writes_through:
+            self._write_back(lines)
+            self._has_changes = had_changes
+
+    def _write_back(self, lines: Array) -> None:
+        """Write those of these lines that have changed to the table."""
+        lines = lines[(lines >= 0) & self.lines.dirty[lines]]
+        if len(lines):
+            self.inner.write(self.lines.target, self.lines.tags[lines], self.lines.rows, lines)
+            self.lines.dirty[lines] = False
+
+    def flush(self) -> None:
+        target = self.lines.target
+        for start, stop in self._shard.tiles(target, len(self.lines.tags) * self._has_changes):
+            self._write_back(target.xp.arange(start, stop))
+        target.wait()
+        self._has_changes = False
+
+    def drop(self) -> None:
+        self.flush()
+        self.lines.forget()
+
+    def span(self, start: int, stop: int) -> Rows:
+        self.flush()
+        return self.inner.span(start, stop)
+
+    @contextlib.contextmanager
+    def editing(self, start: int, stop: int, keep: bool) -> Iterator[Rows]:
+        self.drop()
+        with self.inner.editing(start, stop, keep) as rows:
+            yield rows
+
+    def expose(self) -> Array:
+        self.drop()
+        # An array of its own, which every view that the caller makes keeps alive.
+        block = np.asarray(memoryview(self.inner.expose()))
+        self._exposed.append(weakref.ref(block))
+        return block
+
+    def overlaps(self, array: Array) -> bool:
+        return self.inner.overlaps(array)
+
+
+def fastest_tier(device_memory: int) -> str:
+    return DEVICE if device_memory else HOST
+
+
+def install(wholes: list[Whole], cache: Cache | None) -> None:
+    """Give the tensors this cache, or none, in the place of any that they have."""
+    for whole in wholes:
+        whole.everywhere(_install, None)
+    tier = fastest_tier(wholes[0].settings.device_memory)
+    if cache and (slower := [whole for whole in wholes if whole.location != tier]):
+        row_bytes = sum(whole.description.row_bytes + LINE_OVERHEAD for whole in slower)
+        wholes[0].check_room(tier, cache.ratio * row_bytes, f"a cache with ratio={cache.ratio}")
+        for whole in slower:
+            whole.everywhere(_install, cache)
+
+
+def _install(shard: Shard, cache: Cache | None) -> None:
+    with shard as backing:
+        if isinstance(backing, Cached):
+            backing.flush()
+            backing = backing.inner
+        shard.use(Cached(shard, backing, cache) if cache else backing)
+
+
+def flush(shard: Shard, drop: bool) -> None:
+    with shard as backing:
+        if isinstance(backing, Cached):
+            (backing.drop if drop else backing.flush)()
+
+
+def stats(shard: Shard, reset: bool) -> CacheStats:
+    with shard as backing:
+        if not isinstance(backing, Cached):
+            return CacheStats(0, 0, 0)
+        found = CacheStats(len(backing.lines.tags), backing.hits, backing.misses)
+        if reset:
+            backing.hits = backing.misses = 0
+        return found

@@ -1,0 +1,159 @@
+"""Take arrays from NumPy, CuPy and PyTorch without a copy, and answer in the same kind."""
+
+import functools
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from wg_dask.runtime.errors import DTypeError
+from wg_kernels.language import Array
+from wg_kernels.targets import get_target
+from wg_kernels.targets.base import to_numpy
+
+BYTE = np.dtype(np.uint8)
+_ID_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        # It teaches NumPy the name, and takes too long to import for every program to pay.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """A NumPy or PyTorch dtype, or the name of one, as NumPy's in this machine's byte order."""
+    name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    try:
+        found = dtype_named(name) if isinstance(name, str) else np.dtype(name)
+    except TypeError:
+        raise DTypeError(f"dtype must be a dtype, such as 'float32', not {dtype!r}") from None
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def as_bytes(array: Array) -> Array:
+    """An array's values end to end, as uint8. Only one that is not contiguous is copied."""
+    if not array.flags.c_contiguous:
+        array = array.view(f"u{array.itemsize}").copy()
+    return array.reshape(-1).view(BYTE)
+
+
+class Kind:
+    """NumPy arrays, and all that NumPy can read, such as lists and pandas series."""
+
+    def take(self, value: Any) -> Array:
+        """The value as a NumPy or CuPy array that this thread's kernels can read at once."""
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise DTypeError("an array has masked values: fill them")
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise DTypeError(f"a {type(value).__name__} cannot be read as an array: {error}") from None
+        return array if array.dtype.isnative and array.flags.aligned else array.astype(as_dtype(array.dtype))
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+        """A new array of this kind, and its bytes."""
+        result = np.empty(shape, dtype)
+        return result, as_bytes(result)
+
+    def give(self, array: Array) -> Any:
+        """A finished NumPy or CuPy array in this kind."""
+        return to_numpy(array)
+
+
+class _Cupy(Kind):
+    def __init__(self) -> None:
+        self.cupy = get_target("gpu").xp
+
+    def take(self, value: Any) -> Array:
+        return self.cupy.asarray(value)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+        result = self.cupy.ndarray(shape, dtype)
+        return result, self.cupy.ndarray(math.prod(shape) * dtype.itemsize, BYTE, result.data)
+
+    def give(self, array: Array) -> Any:
+        return self.cupy.asarray(array)
+
+
+class _Torch(Kind):
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+        self.theirs = functools.cache(lambda dtype: getattr(self.torch, dtype.name))
+        self.ours = functools.cache(as_dtype)
+
+    def take(self, value: Any) -> Array:
+        if value.dtype is self.torch.bfloat16:
+            return self.take(value.detach().view(self.torch.int16)).view(self.ours(value.dtype))
+        return value.numpy(force=True)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+        result = self.torch.empty(shape, dtype=self.theirs(dtype), device="cpu")
+        return result, as_bytes(self.take(result))
+
+    def give(self, array: Array) -> Any:
+        array = to_numpy(array)
+        return self.torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.theirs(array.dtype))
+
+
+class _TorchCuda(_Torch):
+    """Pointers cross directly, since DLPack's handshake takes longer than a small gather."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index, self.device, self.cupy = index, self.torch.device("cuda", index), get_target("gpu").xp
+        if index != (ours := get_target("gpu").device):  # type: ignore[attr-defined]
+            raise DTypeError(f"a tensor is on {self.device}, but this process computes on cuda:{ours}")
+
+    def _pointer(self, tensor: Any) -> Any:
+        cuda = self.cupy.cuda
+        return cuda.MemoryPointer(cuda.UnownedMemory(tensor.data_ptr(), tensor.nbytes, tensor, self.index), 0)
+
+    def take(self, value: Any) -> Array:
+        if self.torch._C._cuda_getCurrentRawStream(self.index) != self.cupy.cuda.get_current_stream().ptr:
+            self.torch.cuda.current_stream(self.index).synchronize()
+        dtype = self.ours(value.dtype)
+        strides = None if value.is_contiguous() else tuple(step * dtype.itemsize for step in value.stride())
+        return self.cupy.ndarray(tuple(value.shape), dtype, self._pointer(value), strides)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+        result = self.torch.empty(shape, dtype=self.theirs(dtype), device=self.device)
+        return result, self.cupy.ndarray(result.nbytes, BYTE, self._pointer(result))
+
+    def give(self, array: Array) -> Any:
+        # A copy in PyTorch's own pool, which alone knows when that library's streams are done with it.
+        result, data = self.empty(array.shape, array.dtype)
+        self.take(result)
+        data[:] = self.cupy.asarray(as_bytes(array))
+        get_target("gpu").wait()
+        return result
+
+
+NUMPY = Kind()
+
+
+@functools.cache
+def _kind(of: type, cuda_index: int) -> Kind:
+    if "torch" in sys.modules and issubclass(of, sys.modules["torch"].Tensor):
+        return _Torch() if cuda_index < 0 else _TorchCuda(cuda_index)
+    return _Cupy() if hasattr(of, "__cuda_array_interface__") else NUMPY
+
+
+def kind_of(value: Any) -> Kind:
+    return _kind(type(value), value.get_device() if getattr(value, "is_cuda", False) is True else -1)  # type: ignore[arg-type]
+
+
+def take(value: Any) -> Array:
+    return kind_of(value).take(value)
+
+
+def as_integers(array: Array, name: str) -> Array:
+    """The array, flat and contiguous, as int32 or int64."""
+    if array.dtype not in _ID_TYPES:
+        if array.size and array.dtype.kind not in "iu":
+            raise DTypeError(f"{name} must be integers, not {array.dtype}")
+        # A wrapped one might pass for a row, or for padding.
+        array = (array.clip(0, 2**63 - 1) if array.dtype == np.uint64 else array).astype(np.int64)
+    return array if array.ndim == 1 and array.flags.c_contiguous else array.ravel()

@@ -1,0 +1,145 @@
+"""Mutable objects that live on a worker, outside Dask's results, and calls to them that Dask never repeats."""
+
+import asyncio
+import contextlib
+import sys
+import types
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from wg_dask.runtime import machine
+from wg_dask.runtime.errors import LostError, ResourceError
+
+HANDLER = "wg_dask_call"
+PATIENCE_SECONDS = 1
+
+_slots: "weakref.WeakValueDictionary[str, _Slot]" = weakref.WeakValueDictionary()
+# Calls have threads of their own, since the tasks that make them may fill the worker's. A call may wait
+# for another, so none must ever wait for a thread; they are started only as they are needed.
+_threads = ThreadPoolExecutor(1 << 20, thread_name_prefix="wg-call")
+
+
+@dataclass(frozen=True)
+class Held:
+    """Names a slot on a worker. As the argument of a call, it stands for what the slot holds."""
+
+    address: str
+    key: str
+
+    @property
+    def is_here(self) -> bool:
+        return self.key in _slots
+
+    def get(self) -> Any:
+        return self._slot().value
+
+    def set(self, value: Any) -> None:
+        self._slot().value = value
+
+    def _slot(self) -> "_Slot":
+        if (slot := _slots.get(self.key)) is None:
+            raise LostError(
+                f"worker {self.address} no longer holds its shard: it was dropped by the client that made it"
+            )
+        return slot
+
+
+class _Slot:
+    """A Dask actor, since those are neither spilled nor moved, and go when their Future or their client does."""
+
+    def __init__(self, key: str) -> None:
+        self.value: Any = None
+        _slots[key] = self
+        worker = machine.this_worker()
+        worker.handlers[HANDLER] = types.MethodType(_answer, worker)
+
+
+@dataclass(frozen=True)
+class Request:
+    """``function(*arguments)``, where the first argument lives."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def run(self) -> Any:
+        return self.function(*(value.get() if isinstance(value, Held) else value for value in self.arguments))
+
+
+@dataclass(frozen=True)
+class _Reply:
+    value: Any = None
+    error: Exception | None = None
+
+
+def open_slots(client: Any, addresses: Sequence[str]) -> tuple[list[Held], list[Any]]:
+    """An empty slot at each address, and the Futures that keep them."""
+    from distributed import wait
+
+    slots = [Held(address, f"shard-{uuid.uuid4().hex}") for address in addresses]
+    futures = [client.submit(_Slot, s.key, key=s.key, workers=[s.address], actor=True) for s in slots]
+    while True:
+        with contextlib.suppress(TimeoutError):
+            wait(futures, PATIENCE_SECONDS)
+            return slots, futures
+        if gone := set(addresses) - set(client.nthreads()):
+            raise ResourceError(f"worker {gone.pop()} left the cluster while it was being given a shard")
+
+
+def ask(requests: Sequence[Request]) -> list[Any]:
+    """Run the requests, side by side where they go to other processes. All have ended when this returns or raises."""
+    away = {i: r for i, r in enumerate(requests) if isinstance(r.arguments[0], Held) and not r.arguments[0].is_here}
+    if not away:
+        return [request.run() for request in requests]
+    from distributed.utils import sync
+
+    worker = machine.this_worker()
+    caller = worker or _client()
+
+    async def everywhere() -> list[_Reply]:
+        calls = (_send(caller, request) if i in away else _reply(worker, request) for i, request in enumerate(requests))
+        return await asyncio.gather(*calls)
+
+    replies = sync(caller.loop, everywhere)
+    if error := next((reply.error for reply in replies if reply.error), None):
+        raise error
+    return [reply.value for reply in replies]
+
+
+def _client() -> Any:
+    with contextlib.suppress(KeyError, ValueError):
+        return sys.modules["distributed"].default_client()
+    raise ResourceError("this is held by a Dask cluster that is closed or not in use: while connected, save it")
+
+
+async def _send(caller: Any, request: Request) -> _Reply:
+    from distributed.protocol import to_serialize
+
+    address, message = request.arguments[0].address, {"request": to_serialize(request)}
+    try:
+        if getattr(caller, "direct_to_workers", True):
+            return (await getattr(caller.rpc(address), HANDLER)(**message))["reply"]
+        # A client may have no route to the workers.
+        return (await caller.scheduler.proxy(worker=address, msg={"op": HANDLER, **message}))["reply"]
+    except OSError as error:
+        return _Reply(error=LostError(f"worker {address}, which holds a shard, cannot be reached: {error}"))
+
+
+async def _answer(worker: Any, request: Request) -> dict[str, Any]:
+    from distributed.protocol import to_serialize
+
+    return {"reply": to_serialize(await _reply(worker, request))}
+
+
+async def _reply(worker: Any, request: Request) -> _Reply:
+    def run() -> _Reply:
+        machine.serving.set(worker)
+        try:
+            return _Reply(request.run())
+        except Exception as error:
+            return _Reply(error=error)
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, run)

@@ -1,0 +1,1 @@
+"""Row-sharded, mutable tables on the device, the host or the disk."""

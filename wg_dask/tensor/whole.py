@@ -1,0 +1,196 @@
+"""All the rows of a tensor: where they are put, and which process answers for each."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes
+
+from wg_dask.runtime.config import Settings, current_client, settings
+from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, LostError
+from wg_dask.runtime.remote import Held, Request, ask, open_slots
+from wg_dask.runtime.store import DEVICE, DISK, HOST, store
+from wg_dask.tensor.description import Description, Window, partition_plan
+from wg_dask.tensor.shard import CLOSED, Shard
+from wg_dask.tensor.values import check_ids
+from wg_kernels.language import Array
+from wg_kernels.targets.base import to_numpy
+
+LOCATIONS = ("auto", DEVICE, HOST, DISK)
+SHARINGS = ("auto", "continuous", "chunked", "distributed")
+FIXED_SHARE = 0.75
+"""Tensors and caches may take this much of a budget. The rest is left for working."""
+
+
+class Home(NamedTuple):
+    """The rows that one `Shard` holds. With no cluster, one holds those of all the plan's shards."""
+
+    start: int
+    stop: int
+    shard: Any
+    """The `Shard`, or the slot that it has on a worker."""
+
+
+class Share(NamedTuple):
+    """The part of a window that one home holds."""
+
+    home: int
+    window: Window
+    """Counted from the home's first row."""
+    start: int
+    """Its first row, counted from that of the whole window."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The options that say where a tensor goes."""
+
+    location: str = "auto"
+    sharing: str = "auto"
+    npartitions: Any = None
+
+    def __post_init__(self) -> None:
+        for name, value, choices in (("location", self.location, LOCATIONS), ("sharing", self.sharing, SHARINGS)):
+            if value not in choices:
+                raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+@dataclass(eq=False)
+class Whole:
+    description: Description
+    plan: tuple[int, ...]
+    sharing: str
+    settings: Settings
+    homes: list[Home]
+    leases: list[Any] = field(default_factory=list)
+    """What keeps the workers' slots, in the process that made them."""
+    location: str = "auto"
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    checkpoint: str | None = None
+    """Where it was last saved or opened."""
+
+    @classmethod
+    def reserve(cls, description: Description, placement: Placement, where: Settings | None = None) -> "Whole":
+        """A tensor whose homes are chosen, but have no rows yet."""
+        where = where or settings()
+        count = max(len(where.workers), 1) if placement.npartitions is None else placement.npartitions
+        plan = partition_plan(description.rows, count)
+        if not where.workers:
+            sharing = "continuous" if placement.sharing == "auto" else placement.sharing
+            return cls(description, plan, sharing, where, [Home(0, description.rows, None)])
+        if placement.sharing not in ("auto", "distributed"):
+            raise ArgumentError(f"on a cluster, sharing must be 'auto' or 'distributed', not {placement.sharing!r}")
+        addresses = [where.workers[i % len(where.workers)] for i in range(len(plan) - 1)]
+        slots, leases = open_slots(current_client(), addresses)
+        homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=True)]
+        return cls(description, plan, "distributed", where, homes, leases)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.settings.workers
+
+    def budget(self, tier: str) -> int:
+        return self.settings.device_memory if tier == DEVICE else self.settings.host_memory
+
+    def lacks(self, tier: str, row_bytes: float) -> int:
+        """By how many bytes the fullest worker would pass its share of a budget, given so many for each row."""
+        held = ask([Request(_fixed, (home.shard, tier)) for home in self.homes])
+        needs: Counter[Any] = Counter()
+        for home, nbytes in zip(self.homes, held, strict=True):
+            worker = getattr(home.shard, "address", None)
+            needs[worker] = needs.get(worker, nbytes) + int((home.stop - home.start) * row_bytes)
+        return max(0, max(needs.values()) - int(FIXED_SHARE * self.budget(tier)))
+
+    def choose_location(self, wanted: str, row_bytes: int, fastest: str = DEVICE) -> str:
+        """The tier for so many bytes a row. With no GPU, the device is the host."""
+        tiers = [DEVICE, HOST][not self.settings.device_memory or fastest != DEVICE :]
+        if wanted == "auto" and fastest != DISK:
+            return next((tier for tier in tiers if not self.lacks(tier, row_bytes)), DISK)
+        if wanted in ("auto", DISK):
+            return DISK
+        self.check_room(tier := wanted if wanted in tiers else HOST, row_bytes, "the rows")
+        return tier
+
+    def check_room(self, tier: str, row_bytes: float, what: str) -> None:
+        if lack := self.lacks(tier, row_bytes):
+            raise BudgetError(
+                f"{what} would take {format_bytes(int(self.description.rows * row_bytes))}, which is "
+                f"{format_bytes(lack)} too much for the {tier} budget of {format_bytes(self.budget(tier))}, of which "
+                f"tables may take {FIXED_SHARE:.0%}: raise wg-dask.{tier}-memory, or ask for less there"
+            )
+
+    def allocate(self, location: str, content: Callable[[int, int], Any] = lambda start, stop: ()) -> None:
+        """Make the shards, each with the ``content`` of its rows, as `Shard` takes it."""
+        self.location, shape = location, self.description.shape
+        recipes = [
+            (replace(self.description, shape=(stop - start, *shape[1:])), self.settings, location, content(start, stop))
+            for start, stop, _ in self.homes
+        ]
+        if self.is_local:
+            self.homes = [self.homes[0]._replace(shard=Shard(*recipes[0]))]
+        else:
+            self.ask([Request(_settle, (h.shard, h.shard.key, *r)) for h, r in zip(self.homes, recipes, strict=True)])
+
+    def shard(self, home: int) -> Any:
+        if not self.homes:
+            raise ClosedError(CLOSED)
+        return self.homes[home].shard
+
+    def ask(self, requests: Sequence[Request]) -> list[Any]:
+        try:
+            return ask(requests)
+        except LostError as error:
+            saved = f"The last checkpoint is {self.checkpoint}" if self.checkpoint else "It was never saved"
+            raise LostError(f"{error}. {saved}") from None
+
+    def everywhere(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """``function(shard, *arguments)`` at each home."""
+        return self.ask([Request(function, (self.shard(i), *arguments)) for i in range(max(len(self.homes), 1))])
+
+    def versions(self) -> tuple[int, ...]:
+        return tuple(self.everywhere(_version))
+
+    def shares(self, window: Window) -> Iterator[Share]:
+        self.shard(0)
+        for i, (first, last, _) in enumerate(self.homes):
+            start, stop = max(first, window.start), min(last, window.stop)
+            if start < stop:
+                yield Share(i, window._replace(start=start - first, stop=stop - first), start - window.start)
+
+    def route(self, window: Window, ids: Array) -> Iterator[tuple[Share, Array, Array]]:
+        """For each home that has some of these ids: its share, their indices, and their rows in that share."""
+        ids = to_numpy(ids).astype(np.int64, copy=False)
+        check_ids(ids, window.rows)
+        for share in self.shares(window):
+            picks = np.flatnonzero((ids >= share.start) & (ids < share.start + share.window.rows))
+            if len(picks):
+                yield share, picks, ids[picks] - share.start
+
+    def close(self) -> None:
+        try:
+            if self.homes and all(lease.client.status == "running" for lease in self.leases):
+                self.everywhere(Shard.use, None)
+        except LostError:
+            pass
+        finally:
+            self.homes, self.leases = [], []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "leases": []}
+
+
+def _fixed(shard: Any, tier: str) -> int:
+    return store.tiers[tier].fixed
+
+
+def _version(shard: Shard) -> int:
+    with shard:
+        return shard.version
+
+
+def _settle(nothing: None, key: str, *recipe: Any) -> None:
+    Held("", key).set(Shard(*recipe))
