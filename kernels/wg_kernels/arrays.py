@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from wg_kernels.compiler.kernel import kernel
+from wg_kernels.compiler.recording import Fixed
 from wg_kernels.language import Array, In, Out, items
 from wg_kernels.targets import Target
 
@@ -23,6 +24,17 @@ def take(target: Target, source: Array, order: Array) -> Array:
     bits = f"u{source.dtype.itemsize}"
     _take(target, len(order), source.view(bits), order, out.view(bits))
     return out
+
+
+@kernel
+def _clear(out: Out[Any]) -> None:
+    for i in items():
+        out[i] = False
+
+
+def clear(target: Target, array: Array, count: int) -> None:
+    """Zero the first ``count`` elements with a kernel, which a recording takes in as it would no other call."""
+    _clear(target, Fixed(count), array, like=array.dtype)
 
 
 def differs(target: Target, values: Array) -> Array:

@@ -8,6 +8,7 @@ import pytest
 import wg_dask as wg
 from tests.embedding.model import Model
 from tests.support import LOCATIONS, assert_same, data_file, on_host, run_python
+from wg_dask.tensor.shard import Shard
 
 CACHES = [None, wg.Cache(0.3), wg.Cache(0.3, "readonly")]
 KINDS = {"sgd": wg.SGD, "adam": wg.Adam, "adagrad": wg.AdaGrad, "rmsprop": wg.RMSProp}
@@ -220,3 +221,52 @@ print(train(1_000_000, "auto"), max(0, peak() - before))
     location, growth = done.stdout.split()
     assert location == "disk"
     assert int(growth) < 64e6
+
+
+def test_repeated_calls_take_a_shortcut_to_the_same_answer(target, monkeypatch):
+    torch = pytest.importorskip("torch")
+    rng, long_ways, enter = np.random.default_rng(0), [], Shard.__enter__
+    monkeypatch.setattr(Shard, "__enter__", lambda shard: long_ways.append(1) or enter(shard))
+    for put in (
+        target.xp.asarray,
+        lambda array: torch.as_tensor(array, device={"gpu": "cuda"}.get(target.name, "cpu")),
+    ):
+        e = wg.Embedding((300, 12), wg.AdamW(0.1, 0.1))
+        model = Model(e.compute(), e.optimizer)
+        for round_, count in enumerate([200, 256, 129, 131, 255]):
+            long_ways.clear()
+            ids, rows = rng.zipf(1.2, count) % 301 - 1, rng.normal(size=(count, 12)).astype(np.float32)
+            e.optimizer = model.optimizer = replace(e.optimizer, lr=0.1 / (1 + round_))
+            e.apply_gradients(put(ids), put(rows))
+            model.step(ids, rows)
+            found = on_host(e.gather(put(ids), "float64"))
+            np.testing.assert_allclose(found, model.table[ids] * (ids >= 0)[:, None], atol=1e-5)
+            e.table[:, 4:].scatter(put(ids % 7), put(rows[:, 4:].copy()))
+            model.table[ids % 7, 4:] = rows[:, 4:]
+            assert bool(long_ways) == (round_ == 0)
+        stale, ids[-1] = e.state("v").to_dask_array(), 300
+        with pytest.raises(IndexError):
+            e.apply_gradients(put(ids), put(rows))
+        with pytest.raises(IndexError):
+            e.gather(put(ids), "float64")
+        with pytest.raises(ValueError, match="shape"):
+            e.apply_gradients(put(ids), put(rows[1:]))
+        model.assert_matches(e)
+        stale.compute()
+        e.apply_gradients(put(ids % 300), put(rows))
+        with pytest.raises(RuntimeError, match="written to since"):
+            stale.compute()
+
+
+def test_a_shortcut_is_not_taken_with_the_tables_own_rows_or_past_a_new_cache(target):
+    xp, t = target.xp, wg.Tensor.zeros((8, 1))
+    t.scatter(xp.arange(8), xp.arange(8, dtype=np.float32)[:, None])
+    t.scatter(xp.arange(7, -1, -1), t.local())
+    assert t.compute().ravel().tolist() == list(range(7, -1, -1))
+    t, ids, ones = wg.Tensor.zeros((8, 1), location="host"), np.arange(8), np.ones((8, 1), np.float32)
+    first = wg.Embedding(t, wg.AdaGrad(1))
+    first.apply_gradients(ids, ones)
+    second = wg.Embedding(t, cache=wg.Cache(1))
+    second.gather(ids)
+    first.apply_gradients(ids, ones)
+    np.testing.assert_allclose(second.gather(ids), -1 - 0.5**0.5, rtol=1e-6)

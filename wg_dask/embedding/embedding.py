@@ -13,17 +13,15 @@ from wg_dask.embedding.cache import Cache, CacheStats
 from wg_dask.embedding.nearest import nearest
 from wg_dask.embedding.optimizers import Optimizer
 from wg_dask.embedding.tables import Random, make_states, state_bytes
-from wg_dask.ops.interchange import as_integers, take
+from wg_dask.ops.interchange import take
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, DTypeError, NotFoundError
 from wg_dask.runtime.files import Location
-from wg_dask.runtime.remote import Request
 from wg_dask.tensor import creation
 from wg_dask.tensor.access import View
 from wg_dask.tensor.collection import TableCollection
 from wg_dask.tensor.creation import Source
 from wg_dask.tensor.description import Description, whole_number
 from wg_dask.tensor.tensor import Options, Shards, Tensor
-from wg_dask.tensor.values import rows_for
 from wg_dask.tensor.whole import Placement, Whole
 from wg_kernels.targets.base import to_numpy
 
@@ -180,23 +178,12 @@ class Embedding(TableCollection):
 
         ``lr``, if given, takes the place of the optimizer's for this step.
         """
-        whole, states, optimizer = self.table._view.whole, self._states, self._optimizer
+        table, optimizer = self.table._view, self._optimizer
         if optimizer is None:
             raise ArgumentError("the embedding has no optimizer: make it with one, such as wg.Adam(lr=0.01)")
-        given, step = take(ids), (optimizer if lr is None else replace(optimizer, lr=lr)).step
-        flat = as_integers(given, "ids")
-        values = rows_for(gradients, given.shape + self._view.row_shape, update.FLOAT32, "gradients")
+        step = (optimizer if lr is None else replace(optimizer, lr=lr)).step
         with self._lock:
-            if whole.is_local:
-                update.apply(
-                    whole.shard(0), states.whole.shard(0) if states else None, flat, values, step, self._steps, 0
-                )
-            else:
-                values, requests = to_numpy(values).reshape(len(flat), self.shape[1]), []
-                for (home, _, start), picks, rows in whole.route(self._view.window, flat):
-                    shards = whole.shard(home), states.whole.shard(home) if states else None
-                    requests.append(Request(update.apply, (*shards, rows, values[picks], step, self._steps, start)))
-                whole.ask(requests)
+            update.step_rows(table, self._states, ids, gradients, step, np.uint64(self._steps))
             self._steps += 1
 
     def nearest(self, vectors: Any, k: int = 10, metric: str = "cosine") -> tuple[Any, Any]:

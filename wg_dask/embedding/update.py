@@ -1,24 +1,57 @@
-"""Apply a batch of gradients to one shard of a table, and to the shard of states beside it."""
+"""Apply a batch of gradients to each shard of a table, and to the shard of states beside it."""
+
+from typing import Any
 
 import numpy as np
 
-from wg_dask.ops.interchange import as_bytes
+from wg_dask.ops.interchange import as_bytes, as_integers, take
 from wg_dask.runtime.errors import LimitError
+from wg_dask.runtime.remote import Request
+from wg_dask.tensor import shortcuts
+from wg_dask.tensor.access import View
 from wg_dask.tensor.backing import Backing, blank
 from wg_dask.tensor.description import Window
 from wg_dask.tensor.shard import Shard
-from wg_dask.tensor.values import converted
+from wg_dask.tensor.shortcuts import Attempt, leaving
+from wg_dask.tensor.values import converted, rows_for
 from wg_kernels.language import Array
 from wg_kernels.rows.groups import BYTES_PER_ID
 from wg_kernels.rows.step import Batch, Step, Weights, step_in_place, step_staged, sums_size
 from wg_kernels.targets import Target
-from wg_kernels.targets.base import NO_CONTEXT
+from wg_kernels.targets.base import NO_CONTEXT, to_numpy
 
 MOST_IDS = 1 << 28
 FLOAT32 = np.dtype(np.float32)
 
 
-def apply(table: Shard, state: Shard | None, ids: Array, gradients: Array, step: Step, key: int, origin: int) -> None:
+def step_rows(table: View, states: View | None, ids: Any, gradients: Any, step: Step, key: np.uint64) -> None:
+    whole, attempt = table.whole, None
+    if whole.is_local:
+        shards = whole.shard(0), states.whole.shard(0) if states else None
+        attempt = Attempt.to_write(step.rule, ids, gradients, table.row_shape)
+        if attempt and shortcuts.take(attempt, *shards, (key, *step[1:])):
+            return
+    given = take(ids)
+    flat, values = as_integers(given, "ids"), rows_for(gradients, given.shape + table.row_shape, FLOAT32, "gradients")
+    if whole.is_local:
+        return _apply(*shards, flat, values, step, key, 0, attempt)
+    values, requests = to_numpy(values).reshape(len(flat), table.window.width), []
+    for (home, _, start), picks, rows in whole.route(table.window, flat):
+        shards = whole.shard(home), states.whole.shard(home) if states else None
+        requests.append(Request(_apply, (*shards, rows, values[picks], step, key, start)))
+    whole.ask(requests)
+
+
+def _apply(
+    table: Shard,
+    state: Shard | None,
+    ids: Array,
+    gradients: Array,
+    step: Step,
+    key: np.uint64,
+    origin: int,
+    attempt: Attempt | None = None,
+) -> None:
     """``key`` and each row's number past ``origin`` decide how half floats round. A bad id changes nothing."""
     if len(ids) > MOST_IDS:
         raise LimitError(f"a step has {len(ids):,} ids, and the limit is {MOST_IDS:,}")
@@ -30,16 +63,19 @@ def apply(table: Shard, state: Shard | None, ids: Array, gradients: Array, step:
         # Gradients too large to move whole are summed where they are.
         summer = table.cpu if isinstance(gradients, np.ndarray) and 2 * gradients.nbytes > table.workspace else target
         batch = _batch(table, summer, ids, gradients, copy=rows.overlaps(gradients))
-        batch.prepare(rows.count, table.fault(summer))
         near, near_states = rows.near(target), states.near(target) if states else None
         if summer is target and near and (near_states or not states):
             weights = Weights.of(target, near.columns(table.codec, table.width), near_states, step)
-            with table.writing(target, ids, rows.count, state):
-                step_in_place(batch, weights, step, np.uint64(key), origin)
+            attempt = attempt if batch.groups is table.kept.get(target) else None
+            recording = leaving(attempt, table, target, near, batch[:2], state, (key, *step[1:]))
+            with table.writing(target, ids, rows.count, state), recording:
+                batch.prepare(rows.count, table.fault(target))
+                step_in_place(batch, weights, step, key, origin)
         else:
+            batch.prepare(rows.count, table.fault(summer))
             table.raise_on_fault(summer, ids, rows.count)
             with table.writing(target, ids, rows.count, state):
-                _step_in_tiles(table, target, [rows, *filter(None, [states])], batch, step, np.uint64(key), origin)
+                _step_in_tiles(table, target, [rows, *filter(None, [states])], batch, step, key, origin)
 
 
 def _batch(table: Shard, target: Target, ids: Array, gradients: Array, copy: bool) -> Batch:

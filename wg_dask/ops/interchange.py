@@ -1,7 +1,6 @@
 """Take arrays from NumPy, CuPy and PyTorch without a copy, and answer in the same kind."""
 
 import functools
-import math
 import sys
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from wg_dask.runtime.errors import DTypeError
 from wg_kernels.language import Array
 from wg_kernels.targets import get_target
-from wg_kernels.targets.base import to_numpy
+from wg_kernels.targets.base import Operand, address_of, to_numpy
 
 BYTE = np.dtype(np.uint8)
 _ID_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
@@ -53,14 +52,25 @@ class Kind:
             raise DTypeError(f"a {type(value).__name__} cannot be read as an array: {error}") from None
         return array if array.dtype.isnative and array.flags.aligned else array.astype(as_dtype(array.dtype))
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
-        """A new array of this kind, and its bytes."""
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
+        """A new array of this kind, and that array as a tape takes it."""
         result = np.empty(shape, dtype)
-        return result, as_bytes(result)
+        return result, (dtype, shape, address_of(result), result)
 
     def give(self, array: Array) -> Any:
         """A finished NumPy or CuPy array in this kind."""
         return to_numpy(array)
+
+    def operand(self, value: Any) -> Operand | None:
+        """The value as a tape takes it, if it is contiguous."""
+        if not hasattr(value, "shape"):
+            return None
+        array = self.take(value)
+        return (array.dtype, array.shape, address_of(array), array) if array.flags.c_contiguous else None
+
+    def stream(self) -> int:
+        """The CUDA stream on which the caller works with such arrays."""
+        return 0
 
 
 class _Cupy(Kind):
@@ -70,12 +80,15 @@ class _Cupy(Kind):
     def take(self, value: Any) -> Array:
         return self.cupy.asarray(value)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
         result = self.cupy.ndarray(shape, dtype)
-        return result, self.cupy.ndarray(math.prod(shape) * dtype.itemsize, BYTE, result.data)
+        return result, (dtype, shape, result.data.ptr, None)
 
     def give(self, array: Array) -> Any:
         return self.cupy.asarray(array)
+
+    def stream(self) -> int:
+        return self.cupy.cuda.get_current_stream().ptr
 
 
 class _Torch(Kind):
@@ -89,9 +102,9 @@ class _Torch(Kind):
             return self.take(value.detach().view(self.torch.int16)).view(self.ours(value.dtype))
         return value.numpy(force=True)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
         result = self.torch.empty(shape, dtype=self.theirs(dtype), device="cpu")
-        return result, as_bytes(self.take(result))
+        return result, (dtype, shape, result.data_ptr(), self.take(result))
 
     def give(self, array: Array) -> Any:
         array = to_numpy(array)
@@ -112,37 +125,45 @@ class _TorchCuda(_Torch):
         return cuda.MemoryPointer(cuda.UnownedMemory(tensor.data_ptr(), tensor.nbytes, tensor, self.index), 0)
 
     def take(self, value: Any) -> Array:
-        if self.torch._C._cuda_getCurrentRawStream(self.index) != self.cupy.cuda.get_current_stream().ptr:
+        if self.stream() != self.cupy.cuda.get_current_stream().ptr:
             self.torch.cuda.current_stream(self.index).synchronize()
         dtype = self.ours(value.dtype)
         strides = None if value.is_contiguous() else tuple(step * dtype.itemsize for step in value.stride())
         return self.cupy.ndarray(tuple(value.shape), dtype, self._pointer(value), strides)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Array]:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
         result = self.torch.empty(shape, dtype=self.theirs(dtype), device=self.device)
-        return result, self.cupy.ndarray(result.nbytes, BYTE, self._pointer(result))
+        return result, (dtype, shape, result.data_ptr(), None)
 
     def give(self, array: Array) -> Any:
         # A copy in PyTorch's own pool, which alone knows when that library's streams are done with it.
-        result, data = self.empty(array.shape, array.dtype)
-        self.take(result)
-        data[:] = self.cupy.asarray(as_bytes(array))
+        result, _ = self.empty(array.shape, array.dtype)
+        as_bytes(self.take(result))[:] = self.cupy.asarray(as_bytes(array))
         get_target("gpu").wait()
         return result
+
+    def operand(self, value: Any) -> Operand | None:
+        return (value.dtype, value.shape, value.data_ptr(), None) if value.is_contiguous() else None
+
+    def stream(self) -> int:
+        return self.torch._C._cuda_getCurrentRawStream(self.index)
 
 
 NUMPY = Kind()
 
 
-@functools.cache
-def _kind(of: type, cuda_index: int) -> Kind:
-    if "torch" in sys.modules and issubclass(of, sys.modules["torch"].Tensor):
-        return _Torch() if cuda_index < 0 else _TorchCuda(cuda_index)
-    return _Cupy() if hasattr(of, "__cuda_array_interface__") else NUMPY
+_kinds: dict[tuple[type, Any], Kind] = {}
 
 
 def kind_of(value: Any) -> Kind:
-    return _kind(type(value), value.get_device() if getattr(value, "is_cuda", False) is True else -1)  # type: ignore[arg-type]
+    key = type(value), getattr(type(value), "is_cuda", None) and value.get_device()
+    return _kinds.get(key) or _kinds.setdefault(key, _new_kind(*key))
+
+
+def _new_kind(of: type, device: Any) -> Kind:
+    if "torch" in sys.modules and issubclass(of, sys.modules["torch"].Tensor):
+        return _Torch() if device < 0 else _TorchCuda(device)
+    return _Cupy() if hasattr(of, "__cuda_array_interface__") else NUMPY
 
 
 def take(value: Any) -> Array:

@@ -1,5 +1,6 @@
 """Read and write a window of a tensor, wherever its shards are."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 
 from wg_dask.ops.interchange import as_dtype, as_integers, kind_of, take
 from wg_dask.runtime.remote import Request
+from wg_dask.tensor import shortcuts
 from wg_dask.tensor.description import Window, codec_of, is_float, ranges
 from wg_dask.tensor.shard import Shard, workspace_of
+from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import check_conversion, converted, rows_for, rows_of
 from wg_dask.tensor.whole import Whole
 from wg_kernels.language import Array
-from wg_kernels.rows.move import Rows
 from wg_kernels.targets.base import to_numpy
 
 MOST_PIECE_BYTES = 1 << 27
@@ -33,11 +35,11 @@ class View:
         description = whole.description
         return cls(whole, Window(0, description.rows, 0, description.width), len(description.shape))
 
-    @property
+    @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         return self.whole.description.dtype
 
-    @property
+    @functools.cached_property
     def row_shape(self) -> tuple[int, ...]:
         return (self.window.width,) if self.ndim == 2 else ()
 
@@ -73,16 +75,28 @@ class View:
         return dtype
 
     def gather(self, ids: Any, dtype: Any = None, versions: Versions = None) -> Any:
-        whole, kind, dtype = self.whole, kind_of(ids), self.result_dtype(dtype)
+        kind, dtype = kind_of(ids), self.dtype if dtype is None else self.result_dtype(dtype)
+        if not self.whole.is_local or (dtype != self.dtype and not is_float(dtype)):
+            return kind.give(converted(self._gather_copy(kind.take(ids), dtype, versions), dtype))
+        shard, attempt, first = self.whole.shard(0), None, None if versions else kind.operand(ids)
+        if first and len(first[1]) == 1 and first[1][0]:
+            result, second = kind.empty((*first[1], *self.row_shape), dtype)
+            attempt = Attempt((self.window, kind, first[0], dtype), kind, (first, second), False)
+            if shortcuts.take(attempt, shard):
+                return result
         given = kind.take(ids)
-        if dtype != self.dtype and not is_float(dtype):
-            return kind.give(converted(self.gather(given, None, versions), dtype))
-        flat, width, shape = as_integers(given, "ids"), self.window.width, given.shape + self.row_shape
+        if not attempt:
+            result, _ = kind.empty(given.shape + self.row_shape, dtype)
+        out = rows_of(kind.take(result), self.window.width)
+        shard.gather(self.window, as_integers(given, "ids"), out, versions[0] if versions else None, attempt)
+        return result
+
+    def _gather_copy(self, ids: Array, dtype: np.dtype[Any], versions: Versions) -> Array:
+        """Rows that the caller must still convert, if they are integers, or move to where the ids are."""
+        whole, flat, width = self.whole, as_integers(ids, "ids"), self.window.width
         if whole.is_local:
-            result, data = kind.empty(shape, dtype)
-            out = Rows(data, len(flat), width * dtype.itemsize, codec_of(dtype), width)
-            whole.shard(0).gather(self.window, flat, out, versions and versions[0])
-            return result
+            return self.gather(ids, None, versions)
+        dtype = dtype if is_float(dtype) else self.dtype
         routes, requests = [], []
         for share, picks, rows in whole.route(self.window, flat):
             distinct, inverse = np.unique(rows, return_inverse=True)
@@ -92,13 +106,17 @@ class View:
         gathered = np.zeros((len(flat), width), dtype)
         for (picks, inverse), found in zip(routes, whole.ask(requests), strict=True):
             gathered[picks] = found[inverse]
-        return kind.give(gathered.reshape(shape))
+        return gathered.reshape(ids.shape + self.row_shape)
 
     def scatter(self, ids: Any, rows: Any) -> None:
-        whole, given = self.whole, take(ids)
+        whole = self.whole
+        attempt = Attempt.to_write(self.window, ids, rows, self.row_shape) if whole.is_local else None
+        if attempt and shortcuts.take(attempt, whole.shard(0)):
+            return None
+        given = take(ids)
         flat, values = as_integers(given, "ids"), rows_for(rows, given.shape + self.row_shape, self.dtype, "rows")
         if whole.is_local:
-            return whole.shard(0).scatter(self.window, flat, values)
+            return whole.shard(0).scatter(self.window, flat, values, attempt)
         values = to_numpy(values).reshape(len(flat), self.window.width)
         routes = whole.route(self.window, flat)
         whole.ask([Request(Shard.scatter, (whole.shard(s.home), s.window, at, values[i])) for s, i, at in routes])

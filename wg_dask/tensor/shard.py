@@ -16,11 +16,12 @@ from wg_dask.runtime.store import DEVICE, DISK, store
 from wg_dask.tensor.backing import Backing, Memory, blank
 from wg_dask.tensor.description import Description, Window, codec_of, ranges
 from wg_dask.tensor.disk import Disk, Segment
+from wg_dask.tensor.shortcuts import Attempt, leaving
 from wg_dask.tensor.values import check_ids, converted, rows_of
 from wg_kernels.language import Array
 from wg_kernels.rows.codecs import BYTES, quantise
-from wg_kernels.rows.groups import BYTES_PER_ID, Groups
-from wg_kernels.rows.move import PADDING, Rows, move
+from wg_kernels.rows.groups import BYTES_PER_ID, Groups, size_class
+from wg_kernels.rows.move import PADDING, Rows, check, move
 from wg_kernels.targets import Target, get_target, target_of
 from wg_kernels.targets.base import to_numpy
 
@@ -31,7 +32,7 @@ TILE_COPIES = 5
 INDEX_BYTES = 160
 """A tile's scratch for each row: so many copies of it, and so many bytes of indices."""
 MOST_TILE_ROWS = 1 << 24
-KEPT_IDS = 1 << 17
+KEPT_IDS = 1 << 22
 """Scratch for batches up to this size is kept, since allocating it would take as long as using it."""
 CLOSED = "the tensor is closed"
 
@@ -51,12 +52,15 @@ class Shard:
         self.target = get_target("gpu") if where.device_memory else self.cpu
         self.workspace = min(workspace_of(where), DISK_WORKSPACE) if location == DISK else workspace_of(where)
         self.kept: dict[Any, Any] = {}
-        self._lock = threading.RLock()
+        """Scratch and shortcuts, which last as long as the backing does."""
+        self.lock = threading.RLock()
         self._contexts: list[Any] = []
         self._backing: Backing | None = None
+        self.backings = 0
+        """How many have been replaced."""
         with self.target.selected(), self.allocating(self.target):
-            flag, self._faulted = self.target.flags(1)
-            self._faults = {"cpu": self._faulted, self.target.name: flag}
+            flag, self.faulted = self.target.flags(1)
+            self._faults = {"cpu": self.faulted, self.target.name: flag}
             self._backing = self._open(content)
             self.target.wait()
 
@@ -68,9 +72,9 @@ class Shard:
         return Memory.zeros(self.target, self.location, self.description.rows, self.row_bytes)
 
     def __enter__(self) -> Backing:
-        self._lock.acquire()
+        self.lock.acquire()
         if self._backing is None:
-            self._lock.release()
+            self.lock.release()
             raise ClosedError(CLOSED)
         self._contexts.append(self.target.selected())
         self._contexts[-1].__enter__()
@@ -81,12 +85,13 @@ class Shard:
             self.target.wait()
         finally:
             self._contexts.pop().__exit__(None, None, None)
-            self._lock.release()
+            self.lock.release()
 
     def use(self, backing: Backing | None) -> None:
         """Put another backing in place, or none to close the shard."""
-        with self._lock:
+        with self.lock:
             self._backing, self.kept = backing, {}
+            self.backings += 1
 
     @contextlib.contextmanager
     def allocating(self, target: Target, host_bytes: int = 0) -> Iterator[None]:
@@ -114,20 +119,25 @@ class Shard:
 
     def fault(self, target: Target) -> Array:
         """The flag that kernels set on a bad id."""
-        self._faulted[0] = 0
+        self.faulted[0] = 0
         return self._faults[target.name]
 
     def raise_on_fault(self, target: Target, ids: Array, rows: int) -> None:
         target.wait()
-        if self._faulted[0]:
+        if self.faulted[0]:
             check_ids(ids, rows)
+
+    def check(self, ids: Array, rows: int) -> None:
+        target = self.cpu if isinstance(ids, np.ndarray) else self.target
+        check(target, target.asarray(ids), rows, self.fault(target))
+        self.raise_on_fault(target, ids, rows)
 
     def groups(self, target: Target, count: int) -> Groups:
         groups = self.kept.get(target)
         if groups is None or groups.capacity < count:
             keeps = count <= KEPT_IDS and 8 * count * BYTES_PER_ID <= self.workspace
             with self.allocating(target):
-                groups = Groups(target, 1 << (count - 1).bit_length() if keeps else count)
+                groups = Groups(target, size_class(count) if keeps else count)
             if keeps:
                 self.kept[target] = groups
         return groups
@@ -151,16 +161,19 @@ class Shard:
             why = "its rows are quantised" if self.codec.header else "it wraps a read-only array"
             raise ArgumentError(f"the tensor cannot be written to, since {why}")
 
-    def gather(self, window: Window, ids: Array, out: Rows, version: int | None = None) -> None:
+    def gather(
+        self, window: Window, ids: Array, out: Rows, version: int | None = None, attempt: Attempt | None = None
+    ) -> None:
         """Fill ``out``, which lies where the ids do."""
         with self as backing:
             self._check_version(version)
             target = self.target_for(backing, ids)
             near, in_place = self._near(backing, target, window), isinstance(ids, target.array_type)
             if near and in_place:
-                move(target, near, out, ids, None, self.fault(target))
+                with leaving(attempt, self, target, near, [ids, out.data]):
+                    move(target, near, out, ids, None, self.fault(target))
                 return self.raise_on_fault(target, ids, near.count)
-            check_ids(ids, window.rows)
+            self.check(ids, window.rows)
             for start, stop in self.tiles(target, len(ids), out.stride):
                 part, into = _absolute(target, ids[start:stop], window), out.between(start, stop)
                 staged = into if in_place else into._replace(data=target.xp.empty(len(into.data), np.uint8))
@@ -178,22 +191,22 @@ class Shard:
             backing.read(target, ids, staged)
             move(target, self.view(staged, window), out)
 
-    def scatter(self, window: Window, ids: Array, values: Array) -> None:
+    def scatter(self, window: Window, ids: Array, values: Array, attempt: Attempt | None = None) -> None:
         """``values`` has a row for each id."""
         with self as backing:
             self.begin_write(backing)
             target = self.target_for(backing, values)
             source = rows_of(values, window.width)
             if backing.overlaps(source.data):
-                source = source._replace(data=source.data.copy())
+                source, attempt = source._replace(data=source.data.copy()), None
             near = self._near(backing, target, window)
             fits = len(ids) <= min(MOST_TILE_ROWS, self.workspace // BYTES_PER_ID)
             if near and fits and isinstance(values, target.array_type):
-                ids = target.asarray(ids)
-                last = self.groups(target, len(ids)).last_of_each(ids, near.count, self.fault(target))
-                with self.writing(target, ids, near.count):
-                    return move(target, source, near, None, last)
-            check_ids(ids, window.rows)
+                ids, groups = target.asarray(ids), self.groups(target, len(ids))
+                attempt = attempt if groups is self.kept.get(target) else None
+                with self.writing(target, ids, near.count), leaving(attempt, self, target, near, [ids, source.data]):
+                    return move(target, source, near, None, groups.last_of_each(ids, near.count, self.fault(target)))
+            self.check(ids, window.rows)
             self.version += 1
             for start, stop in self.tiles(target, len(ids), source.stride):
                 part, rows = _absolute(target, ids[start:stop], window), source.between(start, stop)
@@ -207,8 +220,13 @@ class Shard:
             yield
             self.raise_on_fault(target, ids, rows)
         finally:
-            for shard in (self, other) if other else (self,):
-                shard.version += not self._faulted[0]
+            self.count_write(other)
+
+    def count_write(self, other: "Shard | None") -> None:
+        if not self.faulted[0]:
+            self.version += 1
+            if other:
+                other.version += 1
 
     def _write(self, backing: Backing, target: Target, window: Window, ids: Array, source: Rows) -> None:
         if source.codec is not self.codec or window.width < self.width:

@@ -1,5 +1,6 @@
 """All the rows of a tensor: where they are put, and which process answers for each."""
 
+import functools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -89,7 +90,7 @@ class Whole:
         homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=True)]
         return cls(description, plan, "distributed", where, homes, leases)
 
-    @property
+    @functools.cached_property
     def is_local(self) -> bool:
         return not self.settings.workers
 

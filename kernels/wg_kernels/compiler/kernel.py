@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wg_kernels.compiler import recording
 from wg_kernels.compiler.source import Filling, module_text
 from wg_kernels.targets.base import Launch, Parameter, Target
 
@@ -60,6 +61,8 @@ class Kernel:
             if like is not None:
                 self._launches[target, like] = launch
         if count:
+            if recorder := recording.current.get():
+                recorder.add(launch, count, arguments, lanes, work)
             launch(target, count, arguments, lanes, replicas, work)
 
     def _checked(self, target: Target, arguments: tuple[Any, ...]) -> Launch:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from wg_kernels.arrays import clear
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, Out, compare_swap, fetch_add, fetch_max, fresh, items
@@ -20,7 +21,7 @@ BYTES_PER_ID = 36
 @kernel
 def _claim(
     ids: In[np.integer[Any]],
-    count: int,
+    reach: int,
     rows: int,
     bits: int,
     latest: bool,
@@ -35,9 +36,9 @@ def _claim(
         if row >= 0 and row < rows:
             slot = np.int64(draw(np.uint64(0), row) >> np.uint64(64 - bits))
             while leader < 0:
-                held = fresh(scratch, HEAD + count + slot)
+                held = fresh(scratch, HEAD + reach + slot)
                 if held == 0:
-                    held = compare_swap(scratch, HEAD + count + slot, 0, i + 1)
+                    held = compare_swap(scratch, HEAD + reach + slot, 0, i + 1)
                 if held == 0:
                     leader = np.int64(i)
                 elif ids[held - 1] == row:
@@ -92,11 +93,15 @@ class Groups:
         self.sums: Array = None
         """Room for the sums of blocks of followers, if a step has needed it."""
 
+    def reach(self, count: int) -> int:
+        """The count for which a batch's scratch is laid out, so that a recording serves all of its size class."""
+        return min(self.capacity, size_class(count))
+
     def _lead(self, ids: Array, rows: int, latest: bool, fault: Array) -> None:
-        count = len(ids)
-        bits = _slot_bits(count)
-        self.target.clear(self.scratch, 4 * (HEAD + count + (1 << bits)))
-        arguments = ids, count, rows, bits, latest, self.scratch, self.leaders, self.ranks, fault
+        count, reach = len(ids), self.reach(len(ids))
+        bits = _slot_bits(reach)
+        clear(self.target, self.scratch, HEAD + reach + (1 << bits))
+        arguments = ids, reach, rows, bits, latest, self.scratch, self.leaders, self.ranks, fault
         _claim(self.target, count, *arguments, work=4 * count, like=ids.dtype)
 
     def last_of_each(self, ids: Array, rows: int, fault: Array) -> Array:
@@ -110,6 +115,10 @@ class Groups:
         self._lead(ids, rows, False, fault)
         _place(self.target, len(ids), self.scratch, self.starts, like=())
         _list(self.target, len(ids), self.leaders, self.ranks, self.starts, self.followers, like=())
+
+
+def size_class(count: int) -> int:
+    return 1 << (count - 1).bit_length()
 
 
 def _slot_bits(count: int) -> int:

@@ -12,7 +12,7 @@ from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
 from wg_kernels.targets import Target
 
 PADDING = -1
-LANE_BYTES = 32
+LANE_BYTES = 64
 """What one lane moves of a row that is wide enough."""
 
 
@@ -75,7 +75,7 @@ def _move(
         to = np.int64(writes[i]) if (listed & 2) != 0 else i
         at = to * out_stride + out_column
         if to >= 0:
-            if row >= 0 and row < rows:
+            if (listed & 1) == 0 or (row >= 0 and row < rows):
                 transfer(out, at, source, row * stride, column, width, lane(), 1 << lane_bits())
             elif row == PADDING:
                 for j in range(lane(), width, 1 << lane_bits()):
@@ -122,6 +122,18 @@ def move(
     arguments = data, rows, stride, column, reads, into, out_stride, out_column, writes, listed, width, fault
     like = data.dtype, into.dtype, reads.dtype, writes.dtype
     mover(target, count, *arguments, lanes=lanes, work=count * (8 + width // 16), like=like)
+
+
+@kernel
+def _check(ids: In[np.integer[Any]], rows: int, fault: Out[np.int32]) -> None:
+    for i in items():
+        if ids[i] < PADDING or ids[i] >= rows:
+            fault[0] = 1
+
+
+def check(target: Target, ids: Array, rows: int, fault: Array) -> None:
+    """Set ``fault`` if an id is neither a row nor padding."""
+    _check(target, len(ids), ids, rows, fault, like=ids.dtype)
 
 
 @kernel

@@ -12,6 +12,7 @@ import numpy as np
 
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import Kernel, kernel
+from wg_kernels.compiler.recording import Fixed
 from wg_kernels.language import Array, In, Int, Out, helper, items, lane, lane_bits, prefetch, sync_lanes
 from wg_kernels.rows.codecs import Codec, decode, settle
 from wg_kernels.rows.groups import BAD, HEAD, LISTED, Groups
@@ -235,15 +236,15 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, ids: Array, gradients: Array, width: int, groups: Groups) -> "Batch":
-        blocks = len(groups.sums) // (2 * width) - 1
-        return cls(ids, gradients, width, groups, max(_best_bits(len(ids)), (len(ids) // blocks).bit_length()))
+        blocks, reach = len(groups.sums) // (2 * width) - 1, groups.reach(len(ids))
+        return cls(ids, gradients, width, groups, max(_best_bits(reach), (reach // blocks).bit_length()))
 
     def prepare(self, rows: int, fault: Array) -> None:
         ids, gradients, width, groups, bits = self
         groups.collect(ids, rows, fault)
         lanes = 1 if groups.target.name == "cpu" else lanes_for(width)
         arguments = gradients, width, groups.scratch, groups.leaders, groups.starts, groups.followers, bits, groups.sums
-        count = ((len(ids) >> bits) + 1) * -(-width // lanes)
+        count = Fixed(((groups.reach(len(ids)) >> bits) + 1) * -(-width // lanes))
         _sum_blocks(groups.target, count, *arguments, lanes=lanes, like=())
 
     def leaders(self) -> Array:

@@ -26,6 +26,25 @@ Launch = Callable[[Any, int, tuple[Any, ...], int, int, int], None]
 """Called with the target, item count, arguments, lanes, replicas and work."""
 
 
+class Variable(NamedTuple):
+    place: int
+    dtype: np.dtype[Any]
+
+
+class Recorded(NamedTuple):
+    launch: Launch
+    fixed_count: int | None
+    arguments: tuple[Any, ...]
+    lanes: int
+    work_per_item: int
+
+
+Operand = tuple[Any, tuple[int, ...], int, Any]
+"""A contiguous array's dtype, shape and address and, if it is on the host, the array."""
+Tape = Callable[[int, Sequence[Operand], Sequence[Any], int], bool]
+"""Called with an item count, the variables and a CUDA stream. It waits for the kernels, and says if they ran."""
+
+
 class Target(abc.ABC):
     name: str
     xp: Any
@@ -66,8 +85,8 @@ class Target(abc.ABC):
         """Zeroed int32 memory as kernels see it, and as the host does once it has waited for them."""
 
     @abc.abstractmethod
-    def clear(self, array: Array, nbytes: int) -> None:
-        """Zero the start of an array, at the least cost of a call."""
+    def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
+        """What plays these launches, whose variables are so many arrays and then scalars of these dtypes."""
 
     @abc.abstractmethod
     def wait(self) -> None:
@@ -85,6 +104,10 @@ class Target(abc.ABC):
 def to_numpy(array: Array) -> NDArray[Any]:
     """A NumPy or CuPy array on the host, copied only if it must be."""
     return array if isinstance(array, np.ndarray) else array.get()
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
 
 
 def index_dtype(count: int) -> type[np.signedinteger[Any]]:

@@ -1,6 +1,6 @@
 """The CPU target: Numba kernels, shared out over threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wg_kernels.compiler import cache
 from wg_kernels.compiler.source import Dialect
 from wg_kernels.language import Array
-from wg_kernels.targets.base import Launch, Parameter, Target, index_dtype, to_numpy
+from wg_kernels.targets.base import Launch, Operand, Parameter, Recorded, Tape, Target, Variable, index_dtype, to_numpy
 from wg_kernels.targets.threads import share_out
 
 WORK_PER_THREAD = 1 << 16
@@ -108,8 +108,17 @@ class Cpu(Target):
         flags = np.zeros(count, np.int32)
         return flags, flags
 
-    def clear(self, array: Array, nbytes: int) -> None:
-        array[: nbytes // array.itemsize] = 0
+    def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
+        def play(count: int, operands: Sequence[Operand], numbers: Sequence[Any], stream: int) -> bool:
+            def value(place: int, dtype: np.dtype[Any]) -> Any:
+                return operands[place][3].reshape(-1).view(dtype) if place < arrays else numbers[place - arrays]
+
+            for launch, fixed, arguments, lanes, work in launches:
+                given = tuple([value(*a) if type(a) is Variable else a for a in arguments])
+                launch(self, fixed or count, given, lanes, 0, (fixed or count) * work)
+            return True
+
+        return play
 
     def wait(self) -> None:
         """A launch returns only when it has ended."""

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from wg_kernels.language import Array
 from wg_kernels.targets import cuda_compiler
-from wg_kernels.targets.base import NO_CONTEXT, Launch, Parameter, Target, index_dtype
+from wg_kernels.targets.base import NO_CONTEXT, Launch, Parameter, Recorded, Tape, Target, index_dtype
 from wg_kernels.targets.cuda_compiler import BLOCK_THREADS
+from wg_kernels.targets.gpu_tape import GpuTape
 from wg_kernels.targets.pinned import on_device
 from wg_kernels.targets.staging import upload
 
@@ -38,6 +39,7 @@ class Gpu(Target):
             grid = (-(-count * lanes // BLOCK_THREADS),)
             function(grid, (BLOCK_THREADS,), (count, lanes.bit_length() - 1, replicas or 1, *args))
 
+        launch.function = function  # type: ignore[attr-defined]
         return launch
 
     def asarray(self, array: Array) -> Array:
@@ -68,8 +70,8 @@ class Gpu(Target):
         flags = cupyx.zeros_pinned(count, np.int32)
         return on_device(flags), flags
 
-    def clear(self, array: Array, nbytes: int) -> None:
-        array.data.memset_async(0, nbytes)
+    def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
+        return GpuTape(launches, arrays, scalars)
 
     def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

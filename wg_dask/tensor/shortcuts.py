@@ -1,0 +1,95 @@
+"""Repeat a gather, a scatter or a step on a shard of this process by playing the launches of an earlier one.
+
+Only the long way checks arguments and plans kernels. A shortcut serves calls with the same label, and hands any
+that it cannot finish back to the long way.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wg_dask.ops.interchange import Kind, kind_of
+from wg_kernels.compiler.recording import Recording
+from wg_kernels.language import Array
+from wg_kernels.rows.groups import size_class
+from wg_kernels.rows.move import Rows
+from wg_kernels.targets import Target
+from wg_kernels.targets.base import Operand, Tape, address_of
+
+if TYPE_CHECKING:
+    from wg_dask.tensor.shard import Shard
+
+MOST_KEPT = 256
+
+
+class Attempt(NamedTuple):
+    """A call as a shortcut sees it: ids, and the rows that are read or written."""
+
+    label: Any
+    kind: Kind
+    operands: tuple[Operand, Operand]
+    writes: bool
+
+    @classmethod
+    def to_write(cls, what: Any, ids: Any, rows: Any, row_shape: tuple[int, ...]) -> "Attempt | None":
+        kind = kind_of(ids)
+        first, second = (
+            kind.operand(ids),
+            kind.operand(rows) if type(rows) is type(ids) and kind_of(rows) is kind else None,
+        )
+        if not (first and second and len(first[1]) == 1 and first[1][0] and second[1] == (*first[1], *row_shape)):
+            return None
+        return cls((what, kind, first[0], second[0], size_class(first[1][0])), kind, (first, second), True)
+
+
+class _Shortcut(NamedTuple):
+    tape: Tape
+    backings: int
+    start: int
+    stop: int
+    """The addresses of the rows that it works on."""
+    row_bytes: int
+    """The size of each of the caller's rows."""
+
+
+def take(attempt: Attempt, shard: "Shard", other: "Shard | None" = None, scalars: Sequence[Any] = ()) -> bool:
+    """Say whether a shortcut did the job. If not, nothing has been written."""
+    label, kind, operands, writes = attempt
+    count = operands[0][1][0]
+    with shard.lock, (other or shard).lock:
+        found = (other or shard).kept.get(label)
+        if found is None:
+            return False
+        tape, backings, start, stop, row_bytes = found
+        if backings != shard.backings or (writes and start - count * row_bytes < operands[1][2] < stop):
+            return False
+        shard.faulted[0] = 0
+        try:
+            return tape(count, operands, scalars, kind.stream()) and not shard.faulted[0]
+        finally:
+            if writes:
+                shard.count_write(other)
+
+
+@contextlib.contextmanager
+def leaving(
+    attempt: Attempt | None,
+    shard: "Shard",
+    target: Target,
+    rows: Rows,
+    arrays: Sequence[Array],
+    other: "Shard | None" = None,
+    scalars: Sequence[Any] = (),
+) -> Iterator[None]:
+    """Record the kernels within, if the ``arrays`` that they take are the caller's own and no part of the rows."""
+    start, stop, addresses = address_of(rows.data), address_of(rows.data) + len(rows.data), [*map(address_of, arrays)]
+    if not attempt or addresses != [o[2] for o in attempt.operands] or any(start <= at < stop for at in addresses):
+        yield
+        return
+    with Recording(target, len(arrays[0]), arrays, scalars) as recording:
+        yield
+    if tape := recording.tape():
+        kept = (other or shard).kept
+        if len(kept) > MOST_KEPT:
+            kept.clear()
+        kept[attempt.label] = _Shortcut(tape, shard.backings, start, stop, arrays[1].nbytes // len(arrays[0]))
