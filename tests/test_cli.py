@@ -4,6 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
+import wg_dask as wg
 from tests.support import data_file, l1_distance, networkx_ranks, run_python
 from wg_dask.cli import main as cli
 from wg_dask.io import write
@@ -101,13 +102,13 @@ def test_bad_input_is_one_line_and_no_file(run, tmp_path, arguments, message):
 
 
 def test_an_interrupted_write_keeps_the_old_output(run, tmp_path, monkeypatch):
-    tables = write._tables
+    write_tables = write.write_tables
 
-    def interrupted(frame):
-        yield from tables(frame)
+    def interrupted(tables):
+        yield from tables
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(write, "_tables", interrupted)
+    monkeypatch.setattr(write, "write_tables", lambda tables, *rest: write_tables(interrupted(tables), *rest))
     (tmp_path / "out.parquet").write_text("old")
     assert run("pagerank", *PAYMENTS, "-o", "out.parquet")[0] == 130
     assert {path.name: path.read_text()[:3] for path in tmp_path.iterdir()} == {
@@ -132,3 +133,34 @@ def test_the_demo_finds_its_planted_communities(run):
 def test_importing_the_package_loads_nothing_heavy():
     done = run_python("-c", "import sys, wg_dask; print({'numpy', 'dask', 'cupy', 'numba'} & set(sys.modules))")
     assert done.stdout == "set()\n"
+
+
+def test_sample_writes_batches_that_lead_back_to_their_edges(run, device, tmp_path):
+    (tmp_path / "seeds.txt").write_text("vertex\ncy\nbob\ncy\n")
+    options = "--seeds", "seeds.txt", "--fanouts", "-1,1", "--batch-size", 2, "--direction", "in", "--expand", "new"
+    assert run("sample", *PAYMENTS, *options, "--weighted", "--seed", 1, "-o", "batches.parquet") == (0, "", "")
+    found = pd.read_parquet("batches.parquet")
+    assert list(found.columns) == ["batch", "hop", "src", "dst", "edge"]
+    assert found[["batch", "hop", "edge"]].to_numpy().tolist() == [
+        [0, 0, 1],
+        [0, 0, 2],
+        [0, 0, 0],
+        [1, 0, 1],
+        [1, 0, 2],
+        [1, 1, 0],
+    ]
+    assert found[["src", "dst"]].to_numpy().tolist() == FRAME.loc[found["edge"], ["src", "dst"]].to_numpy().tolist()
+    assert run("sample", *PAYMENTS, "--fanouts", "1", "-o", "all.csv")[0] == 0
+    assert pd.read_csv("all.csv")["src"].tolist() == ["ann", "bob"]
+    (tmp_path / "seeds.txt").write_text("vertex\ndee\n")
+    status, _, errors = run("sample", *PAYMENTS, "--seeds", "seeds.txt", "-o", "none.csv")
+    assert (status, "'dee'" in errors, (tmp_path / "none.csv").exists()) == (1, True, False)
+
+
+def test_embed_writes_vectors_with_their_ids(run, device):
+    for name in ("vectors.parquet", "vectors.csv"):
+        assert run("embed", *PAYMENTS, "--dim", 3, "--walks", 2, "--seed", 4, "-o", name) == (0, "", "")
+    expected = wg.node2vec(wg.Graph.from_edges(FRAME, weight="weight"), 3, 4, walks=2).compute()
+    assert pd.read_parquet("vectors.parquet")["vertex"].tolist() == ["ann", "bob", "cy"]
+    assert wg.Tensor.from_files("vectors.parquet", columns="vector").compute().tolist() == expected.tolist()
+    assert pd.read_csv("vectors.csv", index_col="vertex").to_numpy("float32").tolist() == expected.tolist()

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     from wg_dask.ops.explain import explain as explain
     from wg_dask.runtime.errors import WgError as WgError
     from wg_dask.runtime.stats import memory_stats as memory_stats
+    from wg_dask.sampling.aggregate import aggregate_neighbors as aggregate_neighbors
+    from wg_dask.sampling.blocks import add_self_loops as add_self_loops
+    from wg_dask.sampling.blocks import append_unique as append_unique
+    from wg_dask.sampling.loader import NeighborLoader as NeighborLoader
+    from wg_dask.sampling.neighbors import sample_neighbors as sample_neighbors
+    from wg_dask.sampling.node2vec import node2vec as node2vec
+    from wg_dask.sampling.walks import random_walks as random_walks
     from wg_dask.tensor.tensor import Tensor as Tensor
 
 _MODULES = {
@@ -42,6 +49,12 @@ _MODULES = {
     "ops.explain": ["explain"],
     "runtime.errors": ["WgError"],
     "runtime.stats": ["memory_stats"],
+    "sampling.aggregate": ["aggregate_neighbors"],
+    "sampling.blocks": ["add_self_loops", "append_unique"],
+    "sampling.loader": ["NeighborLoader"],
+    "sampling.neighbors": ["sample_neighbors"],
+    "sampling.node2vec": ["node2vec"],
+    "sampling.walks": ["random_walks"],
     "tensor.tensor": ["Tensor"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

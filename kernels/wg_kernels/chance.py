@@ -1,6 +1,7 @@
 """Random numbers as a function of a key and a counter, so that they are the same wherever they are drawn."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wg_kernels.language import Int, helper
 
@@ -33,3 +34,8 @@ def key_of(*numbers: int) -> np.uint64:
         bits = (bits ^ bits >> 27) * int(SECOND_MULTIPLIER) % 2**64
         bits ^= bits >> 31
     return np.uint64(bits)
+
+
+def shuffled(count: int, key: np.uint64) -> NDArray[np.intp]:
+    """A permutation of ``range(count)``. No two draws of a stream are equal, so every sort gives the same one."""
+    return np.argsort(draw(key, np.arange(count)))  # type: ignore[arg-type]

@@ -94,6 +94,34 @@ def pagerank(report, src, dst, vertices):
     report.row("PageRank, 20 sweeps", "GraphBLAS", *times.values(), 1.3, 2, f"first call {first * 1e3:.0f} ms")
 
 
+def embedding(report, rows=1_000_000, dim=64, size=65_536):
+    import torch
+
+    ours = wg.Embedding((rows, dim), wg.Adam(0.01))
+    peer = torch.nn.Embedding.from_pretrained(torch.from_numpy(ours.compute()), freeze=False, sparse=True)
+    optimizer, ids = torch.optim.SparseAdam(peer.parameters(), 0.01), None
+
+    def calls(_):
+        nonlocal ids
+        ids, gradients = torch.randint(rows, (size,)), torch.rand(size, dim) + 0.1
+
+        def step():
+            optimizer.zero_grad()
+            (found := peer(ids)).backward(gradients)
+            optimizer.step()
+            return found.detach()
+
+        return {"ours": lambda: (ours.gather(ids), ours.apply_gradients(ids, gradients))[0], "peer": step}
+
+    def check(results):
+        # The peer corrects its bias by the table's steps, and we by the row's, so steps differ by up to half of lr.
+        assert (results["ours"] - results["peer"]).abs().max() < 0.04
+        assert (ours.gather(ids) < results["ours"]).all()
+
+    times, _ = race(calls, check, 15, pause=0.05)
+    report.row("gather and Adam, 65,536 rows of 1 M x 64", "SparseAdam", times["ours"], times["peer"], 2, 3)
+
+
 def small_file(report):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "edges.csv")
@@ -114,6 +142,7 @@ def main(scale=20):
     report, edges = Report(), rmat(np, scale)
     for benchmark in (keyed, build, pagerank):
         benchmark(report, *edges, 1 << scale)
+    embedding(report)
     small_file(report)
     return report.missed
 

@@ -7,12 +7,12 @@ import sys
 
 import click
 
-from wg_dask.cli import algorithms, graphs
+from wg_dask.cli import algorithms, graphs, sampling
 from wg_dask.runtime.errors import WgError
 
 
 @click.group(
-    commands=[*algorithms.COMMANDS, *graphs.COMMANDS],
+    commands=[*algorithms.COMMANDS, *graphs.COMMANDS, *sampling.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="wg-dask")

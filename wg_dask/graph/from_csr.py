@@ -24,6 +24,10 @@ INDPTR = "indptr"
 
 def load_csr(indptr: Any, indices: Any, weights: Any) -> tuple[list[Node], int]:
     """Chunks of edges whose ids are the row and column numbers, and the number of rows."""
+    # A tensor is a Dask collection, but no array.
+    indptr, indices, weights = (
+        a.to_dask_array() if hasattr(a, "gather") and is_dask_collection(a) else a for a in (indptr, indices, weights)
+    )
     columns = {"indices": indices} | ({} if weights is None else {"weights": weights})
     chunks = load_frame(_as_frame(columns), dict(zip((DST, WEIGHT), columns, strict=False)))
     pointers = load_values(indptr, INDPTR)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from wg_dask.graph.build import Recipe, build, load_vertices
 from wg_dask.graph.expressions import ID
 from wg_dask.graph.graph import Graph
-from wg_dask.graph.ids import types_in
+from wg_dask.graph.ids import bring, types_in
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import chunk_rows, load_readers
 from wg_dask.io.scan import PIECE_ROWS, Piece, scan_edges, scan_vertices
@@ -80,6 +80,12 @@ def read_edges(
     listed = listed or in_file.settle([ID] if text_ids else []) or None
     files.check_rows(sum(chunk.spec.rows.hi for chunk in chunks))
     return Graph(build(chunks, listed, recipe))
+
+
+def read_ids(path: Paths, as_text: bool, storage_options: Mapping[str, Any] | None) -> Any:
+    """The ids in a file that lists vertices, as a NumPy array."""
+    chunks = _Loaded.read(scan_vertices(path, storage_options), {ID: ID}).settle([ID] if as_text else [])
+    return bring(chunks) if chunks else []
 
 
 @dataclass

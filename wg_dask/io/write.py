@@ -1,7 +1,8 @@
-"""Write a Dask frame to one Parquet or CSV file, whole or not at all."""
+"""Write a Dask frame, or Arrow tables, to one Parquet or CSV file, whole or not at all."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -44,19 +45,20 @@ def _ending(file: Location) -> str:
     return file.path.rpartition(".")[2].lower()
 
 
-def _tables(frame: Any) -> Iterator[pa.Table]:
-    """A partition at a time, so that the result need not fit in this process."""
-    with progress("writing", frame.npartitions, "partition") as step:
-        for partition in frame.to_delayed():
-            yield pa.Table.from_pandas(partition.compute(), preserve_index=False).replace_schema_metadata()
-            step()
-
-
 def write_frame(frame: Any, file: Location) -> None:
-    tables = _tables(frame)
-    first = next(tables)
-    with file.writing() as stream, WRITERS[_ending(file)](stream, first.schema) as writer:
-        writer.write_table(first)
-        del first
+    """A partition at a time, so that the result need not fit in this process."""
+    parts = (pa.Table.from_pandas(partition.compute(), preserve_index=False) for partition in frame.to_delayed())
+    write_tables(parts, frame.npartitions, file)
+
+
+def write_tables(tables: Iterable[pa.Table], count: int, file: Location) -> None:
+    """There are ``count`` tables, at least one."""
+    with progress("writing", count, "part") as step, contextlib.ExitStack() as stack:
+        writer = None
         for table in tables:
+            table = table.replace_schema_metadata()
+            if writer is None:
+                writer = stack.enter_context(WRITERS[_ending(file)](stack.enter_context(file.writing()), table.schema))
             writer.write_table(table)
+            del table
+            step()

@@ -1,12 +1,15 @@
 """Take arrays from NumPy, CuPy and PyTorch without a copy, and answer in the same kind."""
 
+import contextlib
 import functools
+import importlib
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from wg_dask.runtime.errors import DTypeError
+from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_kernels.language import Array
 from wg_kernels.targets import get_target
 from wg_kernels.targets.base import Operand, address_of, to_numpy
@@ -42,6 +45,8 @@ def as_bytes(array: Array) -> Array:
 class Kind:
     """NumPy arrays, and all that NumPy can read, such as lists and pandas series."""
 
+    on_gpu = False
+
     def take(self, value: Any) -> Array:
         """The value as a NumPy or CuPy array that this thread's kernels can read at once."""
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -72,8 +77,17 @@ class Kind:
         """The CUDA stream on which the caller works with such arrays."""
         return 0
 
+    def aside(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        """Makes contexts in which a thread's work on such arrays need not queue behind the caller's."""
+        return contextlib.nullcontext
+
+    def adopt(self, arrays: Sequence[Any]) -> None:
+        """Take over finished arrays that were made aside."""
+
 
 class _Cupy(Kind):
+    on_gpu = True
+
     def __init__(self) -> None:
         self.cupy = get_target("gpu").xp
 
@@ -107,17 +121,20 @@ class _Torch(Kind):
         return result, (dtype, shape, result.data_ptr(), self.take(result))
 
     def give(self, array: Array) -> Any:
-        array = to_numpy(array)
+        array = np.ascontiguousarray(to_numpy(array))
         return self.torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.theirs(array.dtype))
 
 
 class _TorchCuda(_Torch):
     """Pointers cross directly, since DLPack's handshake takes longer than a small gather."""
 
+    on_gpu = True
+
     def __init__(self, index: int) -> None:
         super().__init__()
         self.index, self.device, self.cupy = index, self.torch.device("cuda", index), get_target("gpu").xp
-        if index != (ours := get_target("gpu").device):  # type: ignore[attr-defined]
+        self._aside: Any = None
+        if index != (ours := get_target("gpu").device):
             raise DTypeError(f"a tensor is on {self.device}, but this process computes on cuda:{ours}")
 
     def _pointer(self, tensor: Any) -> Any:
@@ -148,6 +165,22 @@ class _TorchCuda(_Torch):
     def stream(self) -> int:
         return self.torch._C._cuda_getCurrentRawStream(self.index)
 
+    def aside(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        # Pools keep memory by stream, so all share one.
+        self._aside = stream = self._aside or self.torch.cuda.Stream(self.device)
+        ours = self.cupy.cuda.Stream.from_external(stream)
+
+        @contextlib.contextmanager
+        def context() -> Iterator[None]:
+            with self.torch.cuda.stream(stream), ours:
+                yield
+
+        return context
+
+    def adopt(self, arrays: Sequence[Any]) -> None:
+        for array in arrays:
+            array.record_stream(self.torch.cuda.current_stream(self.index))
+
 
 NUMPY = Kind()
 
@@ -161,9 +194,17 @@ def kind_of(value: Any) -> Kind:
 
 
 def _new_kind(of: type, device: Any) -> Kind:
-    if "torch" in sys.modules and issubclass(of, sys.modules["torch"].Tensor):
+    if (torch := sys.modules.get("torch")) and issubclass(of, torch.Tensor):
         return _Torch() if device < 0 else _TorchCuda(device)
     return _Cupy() if hasattr(of, "__cuda_array_interface__") else NUMPY
+
+
+def kind_named(name: str, on_gpu: bool) -> Kind:
+    if name not in ("numpy", "cupy", "torch"):
+        raise ArgumentError(f"output must be 'numpy', 'cupy' or 'torch', not {name!r}")
+    library = importlib.import_module(name)
+    where = {"device": f"cuda:{get_target('gpu').device}" if on_gpu else "cpu"} if name == "torch" else {}
+    return kind_of(library.empty(0, **where))
 
 
 def take(value: Any) -> Array:

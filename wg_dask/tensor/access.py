@@ -11,11 +11,14 @@ from wg_dask.ops.interchange import as_dtype, as_integers, kind_of, take
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor import shortcuts
 from wg_dask.tensor.description import Window, codec_of, is_float, ranges
-from wg_dask.tensor.shard import Shard, workspace_of
+from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import check_conversion, converted, rows_for, rows_of
 from wg_dask.tensor.whole import Whole
+from wg_dask.tensor.workspace import workspace_of
 from wg_kernels.language import Array
+from wg_kernels.rows.move import Rows
+from wg_kernels.targets import Target
 from wg_kernels.targets.base import to_numpy
 
 MOST_PIECE_BYTES = 1 << 27
@@ -66,6 +69,21 @@ class View:
 
     def columns(self, column: int, width: int) -> "View":
         return View(self.whole, self.window._replace(column=self.window.column + column, width=width), 2)
+
+    def near(self, target: Target) -> Rows | None:
+        """The rows, if they are in this process and the target's kernels reach them at full speed."""
+        if not self.whole.is_local:
+            return None
+        with (shard := self.whole.shard(0)) as backing:
+            return shard.near(backing, target, self.window)
+
+    def reachable(self, target: Target) -> Array:
+        """A whole 1-D tensor as an array that the target's kernels can address, if only over a link; or None."""
+        if not self.whole.is_local:
+            return None
+        with self.whole.shard(0) as backing:
+            rows = backing.reachable(target)
+        return None if rows is None else rows.data.view(self.dtype)
 
     def result_dtype(self, dtype: Any) -> np.dtype[Any]:
         if dtype is None:

@@ -34,6 +34,10 @@ class Backing(abc.ABC):
         """The rows, if the target's kernels reach them at full speed."""
         return None
 
+    def reachable(self, target: Target) -> Rows | None:
+        """The rows, if the target's kernels reach them at all."""
+        return None
+
     def suits(self, target: Target) -> bool:
         """Whether work on the target needs no help from another."""
         return target.name == "cpu"
@@ -118,6 +122,9 @@ class Memory(HostBacking):
 
     def near(self, target: Target) -> Rows | None:
         return self._rows if target.name == self._home.name else None
+
+    def reachable(self, target: Target) -> Rows | None:
+        return self.near(target) or (self._mapped if target.name == "gpu" else None)
 
     def suits(self, target: Target) -> bool:
         return target.name == self._home.name

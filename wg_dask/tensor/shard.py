@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from wg_dask.ops.interchange import as_bytes
-from wg_dask.ops.operator import adopt
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import Settings
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, StaleError
-from wg_dask.runtime.store import DEVICE, DISK, store
+from wg_dask.runtime.store import DEVICE, DISK
 from wg_dask.tensor.backing import Backing, Memory, blank
 from wg_dask.tensor.description import Description, Window, codec_of, ranges
 from wg_dask.tensor.disk import Disk, Segment
 from wg_dask.tensor.shortcuts import Attempt, leaving
 from wg_dask.tensor.values import check_ids, converted, rows_of
+from wg_dask.tensor.workspace import allocating, workspace_of
 from wg_kernels.language import Array
 from wg_kernels.rows.codecs import BYTES, quantise
 from wg_kernels.rows.groups import BYTES_PER_ID, Groups, size_class
@@ -25,8 +25,6 @@ from wg_kernels.rows.move import PADDING, Rows, check, move
 from wg_kernels.targets import Target, get_target, target_of
 from wg_kernels.targets.base import to_numpy
 
-WORKSPACE_SHARE = 8
-"""One call's scratch takes at most this fraction of a budget."""
 DISK_WORKSPACE = 1 << 28
 TILE_COPIES = 5
 INDEX_BYTES = 160
@@ -35,10 +33,6 @@ MOST_TILE_ROWS = 1 << 24
 KEPT_IDS = 1 << 22
 """Scratch for batches up to this size is kept, since allocating it would take as long as using it."""
 CLOSED = "the tensor is closed"
-
-
-def workspace_of(where: Settings) -> int:
-    return min(where.host_memory, where.device_memory or where.host_memory) // WORKSPACE_SHARE
 
 
 class Shard:
@@ -93,18 +87,8 @@ class Shard:
             self._backing, self.kept = backing, {}
             self.backings += 1
 
-    @contextlib.contextmanager
-    def allocating(self, target: Target, host_bytes: int = 0) -> Iterator[None]:
-        """A context in which the target's allocations, and so many bytes on the host, count against the budgets."""
-        adopt(self.settings)
-        with store.scratch(host_bytes):
-            if target.name == "cpu":
-                yield
-            else:
-                from wg_dask.runtime.allocator import counted
-
-                with counted(self.settings.device_memory_is_set):
-                    yield
+    def allocating(self, target: Target, host_bytes: int = 0) -> contextlib.AbstractContextManager[None]:
+        return allocating(self.settings, target, host_bytes)
 
     def tiles(self, target: Target, count: int, row_bytes: int = 0) -> Iterator[tuple[int, int]]:
         """Ranges of ``count`` rows whose scratch fits. It is counted while the caller works on each."""
@@ -146,7 +130,7 @@ class Shard:
         """The window's columns of whole stored rows."""
         return Rows(rows.data, rows.count, rows.stride, self.codec, window.width, window.column)
 
-    def _near(self, backing: Backing, target: Target, window: Window) -> Rows | None:
+    def near(self, backing: Backing, target: Target, window: Window) -> Rows | None:
         rows = backing.near(target)
         if rows is None:
             return None
@@ -168,7 +152,7 @@ class Shard:
         with self as backing:
             self._check_version(version)
             target = self.target_for(backing, ids)
-            near, in_place = self._near(backing, target, window), isinstance(ids, target.array_type)
+            near, in_place = self.near(backing, target, window), isinstance(ids, target.array_type)
             if near and in_place:
                 with leaving(attempt, self, target, near, [ids, out.data]):
                     move(target, near, out, ids, None, self.fault(target))
@@ -199,7 +183,7 @@ class Shard:
             source = rows_of(values, window.width)
             if backing.overlaps(source.data):
                 source, attempt = source._replace(data=source.data.copy()), None
-            near = self._near(backing, target, window)
+            near = self.near(backing, target, window)
             fits = len(ids) <= min(MOST_TILE_ROWS, self.workspace // BYTES_PER_ID)
             if near and fits and isinstance(values, target.array_type):
                 ids, groups = target.asarray(ids), self.groups(target, len(ids))

@@ -12,7 +12,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from wg_dask.runtime.config import Settings, current_client, settings
-from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, LostError
+from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, LostError, ResourceError
 from wg_dask.runtime.remote import Held, Request, ask, open_slots
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
 from wg_dask.tensor.description import Description, Window, partition_plan
@@ -181,6 +181,8 @@ class Whole:
             self.homes, self.leases = [], []
 
     def __getstate__(self) -> dict[str, Any]:
+        if self.is_local:
+            raise ResourceError("rows that this process holds cannot be sent to another: use threads, or a cluster")
         return {**vars(self), "leases": []}
 
 

@@ -51,6 +51,8 @@ class Target(abc.ABC):
     """NumPy or CuPy."""
     array_type: type[Any]
     dialect: Dialect
+    device = -1
+    """The number of its GPU."""
 
     @abc.abstractmethod
     def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:

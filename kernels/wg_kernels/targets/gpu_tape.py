@@ -1,5 +1,6 @@
 """Play recorded launches straight through the driver, with their parameters packed beforehand."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,9 @@ from wg_kernels.targets.base import Operand, Recorded, Variable
 from wg_kernels.targets.cuda_compiler import BLOCK_THREADS
 
 SLOT = 8
+GRAPH_FROM = 4
+Step = tuple[int, int | None, int, int]
+"""A function, any fixed count, the lanes and the address of the parameters; or a CUDA graph, with no lanes."""
 
 
 class GpuTape:
@@ -23,16 +27,16 @@ class GpuTape:
         self._slots = np.zeros(1 + arrays + len(scalars), np.int64)
         self._context, self._steps = driver.ctxGetCurrent(), []
         self._held: list[Any] = [launches]
-        for launch, count, arguments, lanes, _ in launches:
-            values = [
-                Variable(-1, self._slots.dtype) if count is None else count,
-                lanes.bit_length() - 1,
-                1,
-                *arguments,
-            ]
-            parameters = np.array([self._address(value) for value in values], np.uint64)
-            self._held.append(parameters)
-            self._steps.append((launch.function.ptr, count, lanes, parameters.ctypes.data))  # type: ignore[attr-defined]
+        for is_constant, run in itertools.groupby(launches, _is_constant):
+            steps = [self._step(launch) for launch in run]
+            self._steps += [self._captured(steps)] if is_constant and len(steps) >= GRAPH_FROM else steps
+
+    def _step(self, recorded: Recorded) -> Step:
+        launch, count, arguments, lanes, _ = recorded
+        values = [Variable(-1, self._slots.dtype) if count is None else count, lanes.bit_length() - 1, 1, *arguments]
+        parameters = np.array([self._address(value) for value in values], np.uint64)
+        self._held.append(parameters)
+        return launch.function.ptr, count, lanes, parameters.ctypes.data  # type: ignore[attr-defined]
 
     def _address(self, value: Any) -> int:
         if isinstance(value, Variable):
@@ -40,14 +44,35 @@ class GpuTape:
         self._held.append(np.array(value.data.ptr, np.uint64) if isinstance(value, cupy.ndarray) else np.array(value))
         return self._held[-1].ctypes.data
 
+    def _captured(self, steps: Sequence[Step]) -> Step:
+        """One step that launches them all, as a CUDA graph."""
+        stream = cupy.cuda.Stream(non_blocking=True)
+        stream.begin_capture(runtime.streamCaptureModeRelaxed)
+        try:
+            _play(steps, 0, stream.ptr)
+        finally:
+            self._held.append(stream.end_capture())
+        return self._held[-1].graphExec, None, 0, 0
+
     def __call__(self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int) -> bool:
         if driver.ctxGetCurrent() != self._context:
             return False
         self._pack(self._slots.data, 0, count, *[operand[2] for operand in operands], *scalars)
         try:
-            for function, fixed, lanes, parameters in self._steps:
-                blocks = -(-(fixed or count) * lanes // BLOCK_THREADS)
-                driver.launchKernel(function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream, parameters, 0)
+            _play(self._steps, count, stream)
         finally:
             runtime.streamSynchronize(stream)
         return True
+
+
+def _is_constant(recorded: Recorded) -> bool:
+    return recorded.fixed_count is not None and not any(isinstance(a, Variable) for a in recorded.arguments)
+
+
+def _play(steps: Sequence[Step], count: int, stream: int) -> None:
+    for function, fixed, lanes, parameters in steps:
+        if lanes:
+            blocks = -(-(fixed or count) * lanes // BLOCK_THREADS)
+            driver.launchKernel(function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream, parameters, 0)
+        else:
+            runtime.graphLaunch(function, stream)

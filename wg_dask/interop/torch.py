@@ -1,0 +1,113 @@
+"""An `Embedding` as a PyTorch module, and the optimizer that steps it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from wg_dask.embedding import embedding
+from wg_dask.runtime.errors import ArgumentError, DTypeError
+
+
+class Embedding(torch.nn.Module):
+    """Looks up rows of a `wg_dask.Embedding`, and collects their gradients for an `Optimizer`.
+
+    The table is no parameter of the module: it stays where it is, and `wg_dask.Embedding.save` writes it.
+
+    Parameters
+    ----------
+    table
+        The embedding. With no optimizer it is frozen.
+    dtype
+        That of the rows which it returns; by default the table's own.
+
+    Examples
+    --------
+    >>> import torch, wg_dask as wg
+    >>> from wg_dask.interop.torch import Embedding, Optimizer
+    >>> lookup = Embedding(wg.Embedding(torch.ones(3, 2), wg.SGD(lr=0.25)))
+    >>> optimizer = Optimizer(lookup)
+    >>> lookup(torch.tensor([1, 1])).sum().backward()
+    >>> optimizer.step()
+    >>> lookup(torch.tensor([0, 1])).tolist()
+    [[1.0, 1.0], [0.5, 0.5]]
+    """
+
+    def __init__(self, table: embedding.Embedding, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+        if not isinstance(table, embedding.Embedding):
+            raise DTypeError(f"table must be a wg_dask.Embedding, not {type(table).__name__}")
+        self.table, self._dtype = table, dtype
+        self.gradients: list[tuple[torch.Tensor, torch.Tensor]] = []
+        """The ids and the gradients of each lookup since the last step."""
+        # Autograd calls a function's backward only if one of its inputs needs a gradient.
+        self._anchor = torch.empty(0, requires_grad=table.optimizer is not None)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return _Lookup.apply(self._anchor, torch.as_tensor(ids), self)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Embedding":
+        self._anchor.requires_grad_(requires_grad and self.table.optimizer is not None)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.gradients.clear()
+
+    def extra_repr(self) -> str:
+        return repr(self.table)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, anchor: torch.Tensor, ids: torch.Tensor, module: Embedding) -> torch.Tensor:
+        # A copy, since the caller may reuse its buffer before the step.
+        context.ids, context.module = ids.clone() if context.needs_input_grad[0] else None, module
+        return module.table.gather(ids, module._dtype)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradients: torch.Tensor) -> tuple[None, None, None]:
+        context.module.gradients.append((context.ids.reshape(-1), gradients.reshape(-1, gradients.shape[-1])))
+        return None, None, None
+
+
+class Optimizer(torch.optim.Optimizer):
+    """Steps every trainable `Embedding` within some modules, each by its own optimizer.
+
+    Each table is a parameter group with an ``lr``, so PyTorch's schedulers work. A step uses up its gradients.
+    """
+
+    def __init__(self, *modules: torch.nn.Module) -> None:
+        if not all(isinstance(module, torch.nn.Module) for module in modules):
+            raise DTypeError("Optimizer takes modules, not their parameters")
+        self._lookups: dict[int, list[Embedding]] = {}
+        for lookup in dict.fromkeys(inner for module in modules for inner in module.modules()):
+            if isinstance(lookup, Embedding) and lookup.table.optimizer:
+                self._lookups.setdefault(id(lookup.table), []).append(lookup)
+        if not self._lookups:
+            raise ArgumentError("the modules hold no wg_dask Embedding that has an optimizer")
+        firsts = [lookups[0] for lookups in self._lookups.values()]
+        super().__init__(
+            [{"params": [m._anchor], "lr": m.table.optimizer and m.table.optimizer.lr} for m in firsts], {}
+        )
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group, lookups in zip(self.param_groups, self._lookups.values(), strict=True):
+            # All of a table's lookups make one step, as they would for a dense parameter.
+            if collected := [pair for lookup in lookups for pair in lookup.gradients]:
+                ids, gradients = (_joined(tensors) for tensors in zip(*collected, strict=True))
+                lookups[0].table.apply_gradients(ids, gradients, float(group["lr"]))
+                for lookup in lookups:
+                    lookup.zero_grad()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for lookups in self._lookups.values():
+            for lookup in lookups:
+                lookup.zero_grad()
+
+
+def _joined(tensors: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat([tensor.to(tensors[0].device) for tensor in tensors])

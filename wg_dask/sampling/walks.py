@@ -1,0 +1,175 @@
+"""Random walks over a graph in any tier."""
+
+import numbers
+from typing import Any
+
+import dask
+import numpy as np
+
+from wg_dask.graph.graph import Graph
+from wg_dask.ops.interchange import kind_of
+from wg_dask.runtime.errors import ArgumentError, DataError, LimitError
+from wg_dask.sampling.index import Index, index_of, seed_of
+from wg_dask.sampling.lazy import chunks_of
+from wg_dask.sampling.topology import gather_runs
+from wg_dask.tensor.description import ranges, whole_number
+from wg_kernels.language import Array
+from wg_kernels.rows.move import PADDING
+from wg_kernels.sampling.walks import Csr, Steering, walk
+from wg_kernels.targets.base import to_numpy
+
+MOST_STEPS = 1 << 24
+ARC_BYTES = 64
+"""The scratch for each arc of the rows that are fetched for one step."""
+
+
+def random_walks(
+    g: Graph,
+    starts: Any,
+    length: int,
+    p: float = 1,
+    q: float = 1,
+    seed: int | None = None,
+    weight: str | None = None,
+    positions: bool = False,
+) -> Any:
+    """A walk of ``length`` steps along out-edges from each start: an array of ids with ``length + 1`` columns.
+
+    A walk that reaches a vertex with no way on is padded with -1, or with None if the ids are strings.
+
+    Parameters
+    ----------
+    g
+        The graph.
+    starts
+        Ids, in whose kind of array the result comes. A Dask array gives a lazy one.
+    length
+        The number of steps.
+    p, q
+        As in node2vec: a step back to the previous vertex has its weight divided by ``p``, and one to a vertex
+        that is no neighbour of the previous one, by ``q``.
+    seed
+        Decides the walks, wherever they are made.
+    weight
+        The edge attribute in proportion to which a step is chosen. By default all edges are alike.
+    positions
+        Give the vertices' positions in the place of their ids.
+
+    Examples
+    --------
+    >>> import wg_dask as wg
+    >>> wg.random_walks(wg.Graph.from_edges({"src": [5, 6], "dst": [6, 7]}), [5, 7], 3)
+    array([[ 5,  6,  7, -1],
+           [ 7, -1, -1, -1]])
+    """
+    steering, length, key = check_steering(p, q), check_length(length), seed_of(seed)
+    index = index_of(g, "out", weight)
+    if not hasattr(starts, "__dask_graph__"):
+        return _walks_of_ids(index, starts, length, *steering, key, 0, positions)
+    import dask.array as da
+
+    array = starts.to_dask_array() if hasattr(starts, "to_dask_array") else starts
+    chunks, meta = (
+        list(chunks_of(index, array, "starts")),
+        _walks_of_ids(index, array._meta, length, *steering, key, 0, positions),
+    )
+    lazy = [dask.delayed(_walks_of_ids, pure=True)(i, c, length, *steering, key, at, positions) for i, c, at in chunks]
+    blocks = [da.from_delayed(b, (rows, length + 1), meta=meta) for b, rows in zip(lazy, array.chunks[0], strict=True)]
+    return da.concatenate(blocks)
+
+
+def check_steering(p: Any, q: Any) -> Steering:
+    for name, value in {"p": p, "q": q}.items():
+        if not isinstance(value, numbers.Real) or not 1e-100 < float(value) < 1e100:
+            raise ArgumentError(f"{name} must be a positive, finite number, not {value!r}")
+    return Steering.of(float(p), float(q))
+
+
+def check_length(length: Any) -> int:
+    if whole_number(length, "length") > MOST_STEPS:
+        raise LimitError(f"length is {length:,}, and the limit is {MOST_STEPS:,}")
+    return int(length)
+
+
+def _walks_of_ids(
+    index: Index,
+    starts: Any,
+    length: int,
+    back: float,
+    near: float,
+    away: float,
+    key: int,
+    origin: int,
+    positions: bool,
+) -> Any:
+    vertices, kind, target = index.vertices, kind_of(starts), index.target
+    first = vertices.positions(starts, "starts")
+    is_numbers = positions or vertices.fit_int64
+    result = (
+        kind.empty((len(first), length + 1), np.dtype(np.int64))[0]
+        if is_numbers
+        else np.empty((len(first), length + 1), np.int64)
+    )
+    out = kind.take(result) if is_numbers else result
+    for start, stop in ranges(len(first), max(1, index.workspace // (32 * (length + 1)))):
+        with index.working_on(target):
+            walks = walks_from(
+                index, first[start:stop], length, Steering(back, near, away), np.uint64(key), origin + start
+            )
+            if is_numbers and not (positions or vertices.are_positions):
+                walks = _named(index, walks, vertices.column.values.get(target))
+            out[start:stop] = to_numpy(walks) if isinstance(out, np.ndarray) else kind.take(kind.give(walks))
+    if is_numbers:
+        return result
+    if vertices.are_text:
+        return np.where(result == PADDING, None, vertices.ids(np.maximum(result, 0)))
+    return _named(index, result, vertices.integers)
+
+
+def _named(index: Index, walks: Array, ids: Array) -> Array:
+    """The walks in integer ids."""
+    ended, named = walks == PADDING, ids[walks].astype(np.int64 if index.vertices.fit_int64 else np.uint64)
+    if ended.any():
+        if not index.vertices.fit_int64 or (ids.dtype.kind == "i" and (ids == PADDING).any()):
+            raise DataError("a walk ended early, and -1 cannot mark that among this graph's ids: pass positions=True")
+        named[ended] = PADDING
+    return named
+
+
+def walks_from(index: Index, first: Array, length: int, steering: Steering, key: np.uint64, origin: int) -> Array:
+    """Walks from some positions, on the index's target, for a caller that is working on it."""
+    target, topology = index.target, index.topology
+    walks = target.xp.full((len(first), length + 1), PADDING, np.int64)
+    walks[:, 0] = target.asarray(first)
+    if (arrays := topology.reachable(target)).is_whole:
+        walk(target, Csr(*arrays[:3]), steering, key, origin, walks, range(1, length + 1))
+        return walks
+    for step in range(1, length + 1):
+        # In the order of their vertices, so that those which share a row are seldom parted.
+        order = target.xp.argsort(walks[:, step - 1])
+        pending = [order[walks[order, step - 1] >= 0]]
+        while pending:
+            walkers = pending.pop()
+            back = 2 if step > 1 and len(set(steering)) > 1 else 1
+            ends = target.xp.stack([walks[walkers, step - 1], walks[walkers, step - back]], axis=1)
+            if fetched := _fetch_rows(index, ends.ravel()):
+                walk(target, fetched[0], steering, key, origin, walks, range(step, step + 1), walkers, fetched[1])
+            else:
+                pending += [walkers[: len(walkers) // 2], walkers[len(walkers) // 2 :]]
+    return walks
+
+
+def _fetch_rows(index: Index, vertices: Array) -> tuple[Csr, Array] | None:
+    """The rows of these vertices and each one's place among them, unless they are too many to hold."""
+    target, topology, xp = index.target, index.topology, index.target.xp
+    distinct, places = xp.unique(vertices, return_inverse=True)
+    starts = topology.indptr.gather(distinct)
+    degrees = topology.indptr.gather(distinct + 1) - starts
+    indptr = xp.concatenate([xp.zeros(1, np.int64), degrees.cumsum()])
+    if int(indptr[-1]) * ARC_BYTES > index.workspace and len(distinct) > 2:
+        return None
+    running = None
+    if topology.running:
+        above, below = (gather_runs(topology.running, target, starts + shift, degrees) for shift in (1, 0))
+        running = xp.concatenate([indptr[:1], (above - below).cumsum()]).view(np.uint64)
+    return Csr(indptr, gather_runs(topology.indices, target, starts, degrees), running), places.astype(np.int64)
