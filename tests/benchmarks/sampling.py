@@ -154,6 +154,7 @@ def main():
     append_unique(graphs, peer)
     # Another budget makes the graph forget its indices.
     with dask.config.set({"wg-dask.device-memory": "62GB"}):
+        cupy.get_default_memory_pool().free_all_blocks()
         torch.cuda.empty_cache()
         table = whole_step(graphs, peer)
         on_top(graphs, table)

@@ -37,7 +37,7 @@ class Gpu(Target):
 
         def launch(gpu: Gpu, count: int, args: tuple[Any, ...], lanes: int, replicas: int, work: int) -> None:
             grid = (-(-count * lanes // BLOCK_THREADS),)
-            function(grid, (BLOCK_THREADS,), (count, lanes.bit_length() - 1, replicas or 1, *args))
+            function(grid, (BLOCK_THREADS,), (int(count), lanes.bit_length() - 1, replicas or 1, *args))
 
         launch.function = function  # type: ignore[attr-defined]
         return launch
