@@ -40,6 +40,11 @@ def items() -> Iterable[int]:
     return _only_in_kernels()
 
 
+def item_count() -> int:
+    """How many items the launch has. A helper cannot call it."""
+    return _only_in_kernels()
+
+
 def steps(count: int) -> Iterable[int]:
     """``range(count)`` for a kernel's hot loop, unrolled as suits the target."""
     return _only_in_kernels()

@@ -92,3 +92,26 @@ def test_quantised_rows_are_cached_as_they_are_stored(slow):
 def test_a_cache_past_the_budget_is_refused(slow, budget):
     with budget("1MB"), pytest.raises(MemoryError, match=r"a cache with ratio=0\.9"):
         wg.Embedding((10_000, 64), cache=wg.Cache(0.9), location=slow)
+
+
+@pytest.mark.parametrize("cache", [None, wg.Cache(0.1), wg.Cache(0.1, "readonly")], ids=str)
+def test_repeated_gathers_see_every_write_and_every_bad_id(target, slow, cache):
+    rng, put, e = np.random.default_rng(0), target.xp.asarray, wg.Embedding((30_000, 12), cache=cache, location=slow)
+    model = np.concatenate([e.compute(), np.zeros((1, 12), np.float32)])
+    for round_ in range(24):
+        ids = (rng.zipf(1.1, rng.integers(4097, 8193)) * (1 + round_ // 4 * 6) % 30_001 - 1).astype(np.int32)
+        assert_same(e.gather(put(ids)), model[ids])
+        if round_ % 5 == 3:
+            written = np.unique(ids[ids >= 0])
+            model[written] += 1
+            e.table.scatter(put(written), put(model[written]))
+        if round_ == 16:
+            e.writeback()
+        if round_ == 20:
+            memory = e.table.local()
+        if round_ > 20:
+            memory[:100] = model[:100] = round_
+        ids[-1] = [30_000, -2][round_ % 2]
+        with pytest.raises(IndexError):
+            e.gather(put(ids))
+    assert_same(e.compute(), model[:-1])

@@ -3,6 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from wg_kernels.rows.move import Rows, move
+from wg_kernels.rows.order import in_order
+from wg_kernels.targets.base import to_numpy
+
 
 def test_uploads_of_any_size_arrive_whole(target):
     for size in (0, 1, 2**20 + 1, 3 * 2**23 + 5):
@@ -27,3 +31,15 @@ def test_pinned_copies_survive_many_threads_making_and_dropping_them(target):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(churn, range(4)))
+
+
+def test_rows_put_in_order_come_from_the_table_or_the_cache(target):
+    rng, xp = np.random.default_rng(0), target.xp
+    table, cache = (rng.integers(256, size=(rows, 20), dtype=np.uint8) for rows in (50_000, 9))
+    ids = rng.integers(-1, 50_000, 200_000)
+    lines = np.where(ids % 3 == 0, ids % 9, -1)
+    reads, writes = in_order(target, xp.asarray(ids), len(table), None, xp.asarray(lines))
+    assert (np.diff(np.maximum(ids[to_numpy(writes)], 0) // 32) >= 0).all()
+    out, source = xp.ones((len(ids), 20), np.uint8), Rows.of_bytes(xp.asarray(table))
+    move(target, source, Rows.of_bytes(out), reads, writes, far=True, cached=xp.asarray(cache.ravel()))
+    assert np.array_equal(to_numpy(out), np.where(lines[:, None] >= 0, cache[lines], table[ids] * (ids >= 0)[:, None]))

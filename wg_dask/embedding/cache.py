@@ -16,7 +16,7 @@ from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.whole import Whole
 from wg_kernels.language import Array
 from wg_kernels.rows.cache import LINE_OVERHEAD, WAYS, Lines
-from wg_kernels.rows.move import PADDING, Rows, move
+from wg_kernels.rows.move import Rows
 from wg_kernels.targets import Target
 
 ACCESSES = ("readonly", "readwrite")
@@ -71,14 +71,14 @@ class Cached(Backing):
 
     def __init__(self, shard: Shard, inner: Backing, cache: Cache) -> None:
         self.location, self.count, self.row_bytes = inner.location, inner.count, inner.row_bytes
-        self.inner, self.read_only, self.hits, self.misses = inner, inner.read_only, 0, 0
+        self.inner, self.read_only, self.counted_from = inner, inner.read_only, (0, 0)
         self._shard, self._writes_through = weakref.proxy(shard), cache.access == "readonly"
         self._exposed: list[weakref.ref[Array]] = []
         self._has_changes = False
         sets, tier = max(1, round(cache.ratio * inner.count / WAYS)), fastest_tier(shard.settings.device_memory)
         nbytes = sets * WAYS * (self.row_bytes + LINE_OVERHEAD)
         with shard.allocating(shard.target, nbytes * (tier == HOST)):
-            self.lines = Lines(shard.target, sets, max(inner.count, 1), self.row_bytes)
+            self.lines = Lines(shard.target, sets, inner.count, self.row_bytes)
         store.fix(self, tier, nbytes)
 
     def suits(self, target: Target) -> bool:
@@ -89,31 +89,34 @@ class Cached(Backing):
         self._exposed = [reference for reference in self._exposed if reference() is not None]
         return bool(self._exposed)
 
-    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None) -> None:
+    def reads_by_kernels(self, target: Target) -> bool:
+        return not self._is_bypassed() and self.inner.reads_by_kernels(target)
+
+    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         assert writes is None
         if self._is_bypassed():
             return self.inner.read(target, ids, out)
-        lines, missed, hits = self.lines.look_up(ids)
-        self.hits, self.misses = self.hits + hits, self.misses + len(missed)
-        move(target, self.lines.rows, out, lines)
-        if len(missed):
-            ids = ids[missed]
-            self.inner.read(target, ids, out, missed)
-            lines = self.lines.choose(ids)
-            if self._has_changes:
-                self._write_back(lines)
-            self.lines.store(ids, lines, out, missed, changed=False)
+        lines, absent = self.lines.find(ids, is_use=True)
+        self.inner.read_past(target, ids, out, self.lines.rows, lines, fault)
+        lines, evicted = self.lines.choose(absent)
+        if self._has_changes:
+            self.inner.write(target, evicted, self.lines.rows, lines)
+        self.lines.store(absent, lines, out, changed=False)
 
     def write(self, target: Target, ids: Array, source: Rows, reads: Array = None) -> None:
         assert reads is None
-        xp, lines = target.xp, self.lines.find(ids)
-        # Before any line changes, so that a table that cannot be written is not left with a cache that differs.
-        self.inner.write(target, xp.where(lines < 0, ids, PADDING), source)
+        lines, absent = self.lines.find(ids, is_use=False)
+        self.inner.write(target, absent, source)
         had_changes, self._has_changes = self._has_changes, True
-        self.lines.store(ids, lines, source, xp.arange(len(ids)), changed=True)
-        if self._writes_through:
-            self._write_back(lines)
-            self._has_changes = had_changes
+        try:
+            self.lines.store(ids, lines, source, changed=True)
+            if self._writes_through:
+                self._write_back(lines)
+                self._has_changes = had_changes
+        finally:
+            if self._has_changes and not had_changes:
+                # Reads that were recorded till now write nothing back.
+                self._shard.use(self)
 
     def _write_back(self, lines: Array) -> None:
         """Write those of these lines that have changed to the table."""
@@ -145,6 +148,7 @@ class Cached(Backing):
 
     def expose(self) -> Array:
         self.drop()
+        self._shard.use(self)
         # An array of its own, which every view that the caller makes keeps alive.
         block = np.asarray(memoryview(self.inner.expose()))
         self._exposed.append(weakref.ref(block))
@@ -188,7 +192,6 @@ def stats(shard: Shard, reset: bool) -> CacheStats:
     with shard as backing:
         if not isinstance(backing, Cached):
             return CacheStats(0, 0, 0)
-        found = CacheStats(len(backing.lines.tags), backing.hits, backing.misses)
-        if reset:
-            backing.hits = backing.misses = 0
-        return found
+        now, before = backing.lines.hits_and_misses(), backing.counted_from
+        backing.counted_from = now if reset else before
+        return CacheStats(len(backing.lines.tags), now[0] - before[0], now[1] - before[1])

@@ -20,9 +20,8 @@ from wg_dask.sampling.sample import Sample, has_ids
 from wg_dask.sampling.topology import Arrays, gather_runs
 from wg_dask.tensor.description import whole_number
 from wg_kernels import lookup
-from wg_kernels.compiler.recording import Recording
+from wg_kernels.compiler.recording import Recording, size_class
 from wg_kernels.language import Array
-from wg_kernels.rows.groups import size_class
 from wg_kernels.sampling.hops import EDGES, FAULT, MOST_IN_ROUNDS, NODES, STRIDE, UNSEEN, Hops
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import Tape, address_of, to_numpy

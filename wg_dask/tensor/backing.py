@@ -13,11 +13,12 @@ from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.language import Array
 from wg_kernels.rows.codecs import BYTES
 from wg_kernels.rows.move import Rows, move
+from wg_kernels.rows.order import in_order
 from wg_kernels.targets import Target, target_of
 from wg_kernels.targets.base import to_numpy
 
-SORTED_FROM = 1 << 13
-"""The link to the host delivers rows twice as fast in the order of their addresses, which repays a sort of so many."""
+ORDERED_FROM = 1 << 11
+"""Fewer rows than this cross the link sooner than they could be put in order."""
 
 
 def blank(target: Target, count: int, row_bytes: int) -> Rows:
@@ -42,9 +43,19 @@ class Backing(abc.ABC):
         """Whether work on the target needs no help from another."""
         return target.name == "cpu"
 
+    def reads_by_kernels(self, target: Target) -> bool:
+        """Whether a read is nothing but kernels, which can be recorded, and sets a ``fault`` for a bad id."""
+        return False
+
     @abc.abstractmethod
-    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None) -> None:
+    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         """``out[writes] = self[ids]``, with all three on the target."""
+
+    def read_past(self, target: Target, ids: Array, out: Rows, cache: Rows, lines: Array, fault: Array) -> None:
+        """Read, but take each row that has a line from the cache."""
+        move(target, cache, out, lines)
+        if len(missed := target.xp.flatnonzero((lines < 0) & (ids >= 0))):
+            self.read(target, ids[missed], out, missed)
 
     @abc.abstractmethod
     def write(self, target: Target, ids: Array, source: Rows, reads: Array = None) -> None:
@@ -77,7 +88,7 @@ class HostBacking(Backing):
     @abc.abstractmethod
     def write_here(self, ids: Array, source: Rows, reads: Array = None) -> None: ...
 
-    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None) -> None:
+    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         if target.name == "cpu":
             return self.read_here(ids, out, writes)
         staged = blank(machine.cpu(), len(ids), self.row_bytes)
@@ -129,27 +140,35 @@ class Memory(HostBacking):
     def suits(self, target: Target) -> bool:
         return target.name == self._home.name
 
-    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None) -> None:
+    def reads_by_kernels(self, target: Target) -> bool:
+        return self.reachable(target) is not None
+
+    def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         if self.suits(target):
-            move(target, self._rows, out, ids, writes)
+            move(target, self._rows, out, ids, writes, fault)
         elif self._mapped:
-            move(target, self._mapped, out, *self._in_order(target, ids, writes))
+            move(target, self._mapped, out, *self._in_order(target, ids, writes), fault, far=True)
         else:
             super().read(target, ids, out, writes)
+
+    def read_past(self, target: Target, ids: Array, out: Rows, cache: Rows, lines: Array, fault: Array) -> None:
+        if not self._mapped:
+            return super().read_past(target, ids, out, cache, lines, fault)
+        # In one kernel, so that the hits are copied while the misses cross the link.
+        listed = in_order(target, ids, self.count, None, lines)
+        move(target, self._mapped, out, *listed, fault, far=True, cached=cache.data)
 
     def write(self, target: Target, ids: Array, source: Rows, reads: Array = None) -> None:
         if self.suits(target):
             move(target, source, self._rows, reads, ids)
         elif self._mapped:
-            move(target, source, self._mapped, *reversed(self._in_order(target, ids, reads)))
+            ids, reads = self._in_order(target, ids, reads)
+            move(target, source, self._mapped, reads, ids, far=True)
         else:
             super().write(target, ids, source, reads)
 
     def _in_order(self, target: Target, ids: Array, partners: Array) -> tuple[Array, Array]:
-        if len(ids) < SORTED_FROM:
-            return ids, partners
-        order = target.xp.argsort(ids.astype(np.int32) if self.count < 2**31 else ids)
-        return ids[order], order if partners is None else partners[order]
+        return (ids, partners) if len(ids) <= ORDERED_FROM else in_order(target, ids, self.count, partners)
 
     def read_here(self, ids: Array, out: Rows, writes: Array = None) -> None:
         self.read(machine.cpu(), ids, out, writes)

@@ -18,9 +18,10 @@ from wg_dask.tensor.disk import Disk, Segment
 from wg_dask.tensor.shortcuts import Attempt, leaving
 from wg_dask.tensor.values import check_ids, converted, rows_of
 from wg_dask.tensor.workspace import allocating, workspace_of
+from wg_kernels.compiler.recording import size_class
 from wg_kernels.language import Array
 from wg_kernels.rows.codecs import BYTES, quantise
-from wg_kernels.rows.groups import BYTES_PER_ID, Groups, size_class
+from wg_kernels.rows.groups import BYTES_PER_ID, Groups
 from wg_kernels.rows.move import PADDING, Rows, check, move
 from wg_kernels.targets import Target, get_target, target_of
 from wg_kernels.targets.base import to_numpy
@@ -82,7 +83,7 @@ class Shard:
             self.lock.release()
 
     def use(self, backing: Backing | None) -> None:
-        """Put another backing in place, or none to close the shard."""
+        """Put a backing in place, or none to close the shard, and forget the shortcuts."""
         with self.lock:
             self._backing, self.kept = backing, {}
             self.backings += 1
@@ -116,10 +117,13 @@ class Shard:
         check(target, target.asarray(ids), rows, self.fault(target))
         self.raise_on_fault(target, ids, rows)
 
+    def _keeps_scratch(self, ids: int) -> bool:
+        return ids <= KEPT_IDS and 8 * ids * BYTES_PER_ID <= self.workspace
+
     def groups(self, target: Target, count: int) -> Groups:
         groups = self.kept.get(target)
         if groups is None or groups.capacity < count:
-            keeps = count <= KEPT_IDS and 8 * count * BYTES_PER_ID <= self.workspace
+            keeps = self._keeps_scratch(count)
             with self.allocating(target):
                 groups = Groups(target, size_class(count) if keeps else count)
             if keeps:
@@ -157,6 +161,11 @@ class Shard:
                 with leaving(attempt, self, target, near, [ids, out.data]):
                     move(target, near, out, ids, None, self.fault(target))
                 return self.raise_on_fault(target, ids, near.count)
+            is_plain = out.codec is self.codec and (window.rows, window.width) == (backing.count, self.width)
+            if in_place and is_plain and self._keeps_scratch(len(ids)) and backing.reads_by_kernels(target):
+                with self.allocating(target), leaving(attempt, self, target, None, [ids, out.data]):
+                    backing.read(target, ids, out.columns(BYTES, self.row_bytes), None, self.fault(target))
+                return self.raise_on_fault(target, ids, backing.count)
             self.check(ids, window.rows)
             for start, stop in self.tiles(target, len(ids), out.stride):
                 part, into = _absolute(target, ids[start:stop], window), out.between(start, stop)

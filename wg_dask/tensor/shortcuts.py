@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wg_dask.ops.interchange import Kind, kind_of
-from wg_kernels.compiler.recording import Recording
+from wg_kernels.compiler.recording import Recording, size_class
 from wg_kernels.language import Array
-from wg_kernels.rows.groups import size_class
 from wg_kernels.rows.move import Rows
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import Operand, Tape, address_of
@@ -76,13 +75,14 @@ def leaving(
     attempt: Attempt | None,
     shard: "Shard",
     target: Target,
-    rows: Rows,
+    rows: Rows | None,
     arrays: Sequence[Array],
     other: "Shard | None" = None,
     scalars: Sequence[Any] = (),
 ) -> Iterator[None]:
     """Record the kernels within, if the ``arrays`` that they take are the caller's own and no part of the rows."""
-    start, stop, addresses = address_of(rows.data), address_of(rows.data) + len(rows.data), [*map(address_of, arrays)]
+    start, stop = (address_of(rows.data), address_of(rows.data) + len(rows.data)) if rows else (0, 0)
+    addresses = [*map(address_of, arrays)]
     if not attempt or addresses != [o[2] for o in attempt.operands] or any(start <= at < stop for at in addresses):
         yield
         return

@@ -19,6 +19,16 @@ class Fixed(int):
     """A count of items that stays the same when a recording is played for another number of them."""
 
 
+def size_class(count: int) -> int:
+    """One recording serves all the counts that round up to the same power of two."""
+    return 1 << (count - 1).bit_length()
+
+
+def scratch(target: Target, count: int, dtype: type[np.generic]) -> Array:
+    """An empty array that, under a recording, has room behind it for any count of its size class."""
+    return target.xp.empty(size_class(count) if current.get() else count, dtype)[:count]
+
+
 class Recording:
     """A context whose launches each take ``count`` items, or a `Fixed` number.
 

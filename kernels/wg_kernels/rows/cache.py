@@ -3,10 +3,13 @@
 Each kernel leaves every line whole, so that an interrupt between two of them loses nothing.
 """
 
+from typing import Any
+
 import numpy as np
 
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
+from wg_kernels.compiler.recording import scratch
 from wg_kernels.language import (
     Array,
     In,
@@ -17,6 +20,7 @@ from wg_kernels.language import (
     fetch_swap,
     helper,
     high_product,
+    item_count,
     items,
     lane,
     lane_bits,
@@ -27,8 +31,10 @@ from wg_kernels.targets import Target
 WAYS = 8
 HOTTEST = 15
 COUNTERS_PER_LINE = 16
-LOOKUPS_PER_LINE = 16
-"""After this many lookups for each line, all counts are halved, so that a hot set that has moved is forgotten."""
+"""Each lookup halves the next counter in turn, so that a hot set that has moved is forgotten."""
+LOOKUPS = 0
+MISSES = 1
+NO_ROWS = 2
 MOST_CANDIDATES = 4 * WAYS
 LINE_OVERHEAD = 8 + 1 + 4 + 1 + COUNTERS_PER_LINE
 
@@ -45,45 +51,65 @@ def _counter_of(row: Int, counters: Int) -> Int:
 
 @kernel
 def _find(
-    ids: In[np.int64],
+    ids: In[np.integer[Any]],
+    rows: int,
     tags: In[np.int64],
     sets: int,
-    heat: Out[np.uint8],
     counters: int,
+    heat: Out[np.uint8],
+    tally: Out[np.int64],
     lines: Out[np.int64],
-    missed: Out[np.int64],
-    tally: Out[np.int32],
+    absent: Out[np.int64],
 ) -> None:
+    """With no ``counters``, it is not counted as a use."""
     for i in items():
-        row = ids[i]
+        row = np.int64(ids[i])
+        is_row = row >= 0 and row < rows
         line = PADDING
-        if row >= 0:
+        if is_row:
             first = _set_of(row, sets) * WAYS
             for way in range(first, first + WAYS):
                 if tags[way] == row:
                     line = way
-            if counters > 0:
-                # Two threads may count as one, which only blurs an estimate.
-                counter = _counter_of(row, counters)
-                if heat[counter] < HOTTEST:
-                    heat[counter] += np.uint8(1)
-                if line < 0:
-                    missed[fetch_add(tally, 0, 1)] = i
-        elif counters > 0:
-            fetch_add(tally, 1, 1)
         lines[i] = line
+        absent[i] = row if is_row and line < 0 else PADDING
+        if counters > 0:
+            # Threads may undo each other's changes to a counter, which only blurs an estimate.
+            period = sets * WAYS * COUNTERS_PER_LINE
+            if i < period and (tally[LOOKUPS] + i) % period < counters:
+                heat[(tally[LOOKUPS] + i) % period] >>= np.uint8(1)
+            if is_row and heat[_counter_of(row, counters)] < HOTTEST:
+                heat[_counter_of(row, counters)] += np.uint8(1)
+            if not is_row:
+                fetch_add(tally, NO_ROWS, 1)
+            elif line < 0:
+                fetch_add(tally, MISSES, 1)
 
 
 @kernel
-def _unqueue(ids: In[np.int64], sets: int, heads: Out[np.int32]) -> None:
+def _prepare(
+    ids: In[np.int64],
+    sets: int,
+    heads: Out[np.int32],
+    tally: Out[np.int64],
+    lines: Out[np.int64],
+    evicted: Out[np.int64],
+) -> None:
+    """Only the heads of the sets that will be queued on are read, so a small batch need not clear them all."""
     for i in items():
-        heads[_set_of(ids[i], sets)] = 0
+        if i == 0:
+            tally[LOOKUPS] += item_count()
+        if ids[i] >= 0:
+            heads[_set_of(ids[i], sets)] = 0
+        lines[i] = PADDING
+        evicted[i] = PADDING
 
 
 @kernel
 def _queue(ids: In[np.int64], sets: int, heads: Out[np.int32], links: Out[np.int32]) -> None:
     for i in items():
-        links[i] = fetch_swap(heads, _set_of(ids[i], sets), i + 1)
+        if ids[i] >= 0:
+            links[i] = fetch_swap(heads, _set_of(ids[i], sets), i + 1)
 
 
 @kernel
@@ -95,12 +121,14 @@ def _choose(
     sets: int,
     heat: In[np.uint8],
     counters: int,
+    dirty: In[np.bool_],
     incoming: Out[np.int32],
     lines: Out[np.int64],
+    evicted: Out[np.int64],
 ) -> None:
     """The last of a set's misses to queue finds lines for them all."""
     for i in items():
-        if heads[_set_of(ids[i], sets)] == i + 1:
+        if ids[i] >= 0 and heads[_set_of(ids[i], sets)] == i + 1:
             first = _set_of(ids[i], sets) * WAYS
             taken = 0
             miss = np.int64(i)
@@ -123,6 +151,7 @@ def _choose(
                     taken |= 1 << victim
                     incoming[first + victim] = miss
                     lines[miss] = first + victim
+                    evicted[miss] = tags[first + victim] if dirty[first + victim] else PADDING
                 miss = np.int64(links[miss]) - 1
 
 
@@ -132,7 +161,6 @@ def _store(
     lines: In[np.int64],
     source: In[np.uint8],
     stride: int,
-    reads: In[np.int64],
     nbytes: int,
     changed: bool,
     data: Out[np.uint8],
@@ -142,7 +170,7 @@ def _store(
     for i in items():
         line = lines[i]
         if line >= 0:
-            copy_bytes(data, line * nbytes, source, reads[i] * stride, nbytes, lane(), 1 << lane_bits())
+            copy_bytes(data, line * nbytes, source, i * stride, nbytes, lane(), 1 << lane_bits())
             tags[line] = ids[i]
             dirty[line] = changed
 
@@ -152,49 +180,40 @@ class Lines:
 
     def __init__(self, target: Target, sets: int, rows: int, row_bytes: int) -> None:
         xp, count = target.xp, sets * WAYS
-        self.target, self._sets, self._lookups = target, sets, 0
+        self.target, self._sets, self._table_rows, self._tally = target, sets, rows, xp.zeros(3, np.int64)
         self.rows = Rows.of_bytes(xp.empty((count, row_bytes), np.uint8))
         self.tags, self.dirty = xp.full(count, PADDING, np.int64), xp.zeros(count, np.bool_)
-        self._heat = xp.zeros(min(rows, count * COUNTERS_PER_LINE), np.uint8)
+        self._heat = xp.zeros(min(rows + 1, count * COUNTERS_PER_LINE), np.uint8)
         self._heads, self._incoming = xp.empty(sets, np.int32), xp.empty(count, np.int32)
 
-    def find(self, ids: Array) -> Array:
-        """Each id's line, or -1."""
-        return self._search(ids, 0)[0]
-
-    def look_up(self, ids: Array) -> tuple[Array, Array, int]:
-        """``find``, counted as a use; also the index of each miss, and the number of hits."""
-        self._lookups += len(ids)
-        if self._lookups > LOOKUPS_PER_LINE * len(self.tags) + len(ids):
-            self._lookups = len(ids)
-            self._heat >>= 1
-        lines, missed, tally = self._search(ids, len(self._heat))
-        misses, padding = tally.tolist()
-        return lines, missed[:misses], len(ids) - misses - padding
-
-    def _search(self, ids: Array, counters: int) -> tuple[Array, Array, Array]:
-        xp, count = self.target.xp, len(ids)
-        found = xp.empty(count, np.int64), xp.empty(count * bool(counters), np.int64), xp.zeros(2, np.int32)
-        _find(self.target, count, ids, self.tags, self._sets, self._heat, counters, *found, work=8 * count, like=())
+    def find(self, ids: Array, is_use: bool) -> tuple[Array, Array]:
+        """Each id's line, and each id that is a row but has none; -1 for the others. A use must go on to `choose`."""
+        found = scratch(self.target, len(ids), np.int64), scratch(self.target, len(ids), np.int64)
+        arguments = ids, self._table_rows, self.tags, self._sets, len(self._heat) * is_use, self._heat, self._tally
+        _find(self.target, len(ids), *arguments, *found, work=8 * len(ids), like=ids.dtype)
         return found
 
-    def choose(self, ids: Array) -> Array:
-        """The line that each of these absent rows deserves, or -1. Nothing changes yet."""
-        target, count, heads = self.target, len(ids), self._heads
-        links, lines = target.xp.empty(count, np.int32), target.xp.full(count, PADDING, np.int64)
-        # Only the heads of the sets that are queued on are read, so a small batch need not clear them all.
-        _unqueue(target, count, ids, self._sets, heads, like=())
-        _queue(target, count, ids, self._sets, heads, links, like=())
-        arguments = ids, heads, links, self.tags, self._sets, self._heat, len(self._heat), self._incoming, lines
-        _choose(target, count, *arguments, work=16 * count, like=())
-        return lines
+    def choose(self, absent: Array) -> tuple[Array, Array]:
+        """The line that each absent row deserves, and the changed row that it would push out; or -1."""
+        target, count, heads = self.target, len(absent), self._heads
+        links, *found = (scratch(target, count, dtype) for dtype in (np.int32, np.int64, np.int64))
+        _prepare(target, count, absent, self._sets, heads, self._tally, *found, like=())
+        _queue(target, count, absent, self._sets, heads, links, like=())
+        arguments = absent, heads, links, self.tags, self._sets, self._heat, len(self._heat), self.dirty
+        _choose(target, count, *arguments, self._incoming, *found, work=16 * count, like=())
+        return found[0], found[1]
 
-    def store(self, ids: Array, lines: Array, source: Rows, reads: Array, changed: bool) -> None:
-        """Put rows ``reads`` of ``source`` in these lines."""
+    def store(self, ids: Array, lines: Array, source: Rows, changed: bool) -> None:
+        """Put the rows of ``source`` in these lines."""
         nbytes = self.rows.stride
-        arguments = ids, lines, source.data, source.stride, reads, nbytes, changed, self.rows.data, self.tags
-        lanes, work = lanes_for(nbytes >> 5), len(ids) * (8 + nbytes // 16)
-        _store(self.target, len(ids), *arguments, self.dirty, lanes=lanes, work=work, like=())
+        arguments = ids, lines, source.data, source.stride, nbytes, changed, self.rows.data, self.tags, self.dirty
+        _store(
+            self.target, len(ids), *arguments, lanes=lanes_for(nbytes >> 6), work=len(ids) * (8 + nbytes // 16), like=()
+        )
+
+    def hits_and_misses(self) -> tuple[int, int]:
+        lookups, misses, no_rows = self._tally.tolist()
+        return lookups - misses - no_rows, misses
 
     def forget(self) -> None:
         self.tags.fill(PADDING)

@@ -7,6 +7,7 @@ import numpy as np
 from wg_kernels.arrays import clear
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
+from wg_kernels.compiler.recording import size_class
 from wg_kernels.language import Array, In, Out, compare_swap, fetch_add, fetch_max, fresh, items
 from wg_kernels.rows.move import PADDING
 from wg_kernels.targets import Target
@@ -115,10 +116,6 @@ class Groups:
         self._lead(ids, rows, False, fault)
         _place(self.target, len(ids), self.scratch, self.starts, like=())
         _list(self.target, len(ids), self.leaders, self.ranks, self.starts, self.followers, like=())
-
-
-def size_class(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 def _slot_bits(count: int) -> int:

@@ -12,8 +12,9 @@ from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
 from wg_kernels.targets import Target
 
 PADDING = -1
-LANE_BYTES = 64
-"""What one lane moves of a row that is wide enough."""
+ELSEWHERE = -2
+LANE_MOVES = 4
+"""The words that each lane has in flight, in a row that is wide enough."""
 
 
 class Rows(NamedTuple):
@@ -68,6 +69,7 @@ def _move(
     writes: In[np.integer[Any]],
     listed: int,
     width: int,
+    cached: In[Any],
     fault: Out[np.int32],
 ) -> None:
     for i in items():
@@ -80,6 +82,8 @@ def _move(
             elif row == PADDING:
                 for j in range(lane(), width, 1 << lane_bits()):
                     out[at + j] = False
+            elif row < 0 and (listed & 4) != 0:
+                transfer(out, at, cached, (ELSEWHERE - row) * width, 0, width, lane(), 1 << lane_bits())
             else:
                 fault[0] = 1
 
@@ -96,12 +100,22 @@ def unused(target: Target, dtype: type[np.generic]) -> Array:
 
 
 def move(
-    target: Target, source: Rows, out: Rows, reads: Array = None, writes: Array = None, fault: Array = None
+    target: Target,
+    source: Rows,
+    out: Rows,
+    reads: Array = None,
+    writes: Array = None,
+    fault: Array = None,
+    far: bool = False,
+    cached: Array = None,
 ) -> None:
     """``out[writes[i]] = source[reads[i]]``, where a list that is not given counts up from 0.
 
     Reading row -1 gives zeros, and writing it does nothing. Reading any other row that does not exist sets
     ``fault``, which must then be given. Only floats are converted.
+
+    If one side is ``far``, across a link, each row goes in one burst. With ``cached``, the bytes of some rows end to
+    end, reading row ``ELSEWHERE - i`` gives row ``i`` of those.
     """
     listed = (reads is not None) + 2 * (writes is not None)
     count = len(writes) if listed > 1 else len(reads) if listed else out.count
@@ -113,13 +127,14 @@ def move(
     if codec is out_codec:
         size = codec.bits >> 3
         mover, width, column, out_column = _move, width * size, column * size, out_column * size
-        lanes = lanes_for(width // LANE_BYTES if width % 16 == 0 else width >> 3)
+        lanes = lanes_for(width // (16 if width % 16 == 0 else 4) // (1 if far else LANE_MOVES))
     else:
         mover, lanes = _converter(codec, out_codec), lanes_for(width >> 1)
         data, stride = data.view(codec.element), stride // codec.element.itemsize
         into, out_stride = into.view(out_codec.element), out_stride // out_codec.element.itemsize
     fault = unused(target, np.int32) if fault is None else fault
-    arguments = data, rows, stride, column, reads, into, out_stride, out_column, writes, listed, width, fault
+    listed, cached = (listed, data) if cached is None else (listed + 4, cached)
+    arguments = data, rows, stride, column, reads, into, out_stride, out_column, writes, listed, width, cached, fault
     like = data.dtype, into.dtype, reads.dtype, writes.dtype
     mover(target, count, *arguments, lanes=lanes, work=count * (8 + width // 16), like=like)
 

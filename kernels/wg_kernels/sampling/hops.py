@@ -27,8 +27,8 @@ from wg_kernels.language import (
     popcount,
     sync_lanes,
 )
+from wg_kernels.prefix import LANES, Totals, blocks_before, lanes_before, note_block
 from wg_kernels.rows.move import lanes_for, unused
-from wg_kernels.sampling.prefix import LANES, Totals, blocks_before, lanes_before, note_block
 from wg_kernels.sampling.subsets import arc_at, below, draw_by_race, draw_evenly, weight_between
 from wg_kernels.sampling.weights import row_holding
 from wg_kernels.targets import Target

@@ -7,7 +7,7 @@ import numpy as np
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, Out, ballot, compare_swap, fetch_min, fresh, items, lane, lane_bits, popcount
-from wg_kernels.sampling.prefix import LANES, Totals, blocks_before, note_block
+from wg_kernels.prefix import LANES, Totals, blocks_before, note_block
 from wg_kernels.targets import Target
 
 BLOCK = 256

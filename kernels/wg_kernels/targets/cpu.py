@@ -36,6 +36,7 @@ class Cpu(Target):
             loop="for _start in range(_first, _count, _stride):\n"
             "    for ITEM in range(_start, min(_start + _block, _count)): pass",
             macros={
+                "item_count": "_count",
                 "lane": "0",
                 "lane_bits": "0",
                 "replica": "_replica",

@@ -175,6 +175,7 @@ DIALECT = Dialect(
     "if ITEM < _count: pass",
     macros={
         "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
+        "item_count": "_count",
         "lane_bits": "_lane_bits",
         "replica": "np.int64(jit.blockIdx.x % np.uint32(_replicas))",
         "ballot": "group_ballot(_lane_bits, {0})",

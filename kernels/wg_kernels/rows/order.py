@@ -1,0 +1,81 @@
+"""Put a batch of rows roughly in the order of their addresses, by kernels alone.
+
+The link to the host delivers rows up to three times as fast that way, since each new region costs a translation.
+Thousands of rows are in flight at once, so a finer order would gain nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from wg_kernels.arrays import clear
+from wg_kernels.compiler.kernel import kernel
+from wg_kernels.compiler.recording import Fixed, scratch
+from wg_kernels.language import Array, In, Int, Out, fetch_add, helper, items, lane, lane_bits
+from wg_kernels.prefix import LANES, lanes_before
+from wg_kernels.rows.move import ELSEWHERE, PADDING, unused
+from wg_kernels.targets import Target
+
+BUCKETS = 2048
+
+
+@helper
+def _bucket(row: Int, rows: int, shift: int) -> Int:
+    return row >> shift if row >= 0 and row < rows else 0
+
+
+@kernel
+def _count(ids: In[np.integer[Any]], rows: int, shift: int, counts: Out[np.int32], ranks: Out[np.int32]) -> None:
+    for i in items():
+        ranks[i] = fetch_add(counts, _bucket(np.int64(ids[i]), rows, shift), 1)
+
+
+@kernel
+def _add_up(counts: Out[np.int32]) -> None:
+    for _ in items():
+        share = BUCKETS >> lane_bits()
+        own = np.int64(0)
+        for bucket in range(lane() * share, (lane() + 1) * share):
+            own += np.int64(counts[bucket])
+        before = lanes_before(own, lane(), lane_bits())
+        for bucket in range(lane() * share, (lane() + 1) * share):
+            size = np.int64(counts[bucket])
+            counts[bucket] = before
+            before += size
+
+
+@kernel
+def _arrange(
+    ids: In[np.integer[Any]],
+    rows: int,
+    shift: int,
+    partners: In[np.int64],
+    lines: In[np.int64],
+    listed: int,
+    starts: In[np.int32],
+    ranks: In[np.int32],
+    ordered: Out[np.int64],
+    ordered_partners: Out[np.int64],
+) -> None:
+    for i in items():
+        row = np.int64(ids[i])
+        at = np.int64(starts[_bucket(row, rows, shift)]) + np.int64(ranks[i])
+        # A bad id stays bad, and must not pass for a line.
+        ordered[at] = rows if row < PADDING else row
+        if (listed & 2) != 0 and lines[i] >= 0:
+            ordered[at] = ELSEWHERE - lines[i]
+        ordered_partners[at] = partners[i] if (listed & 1) != 0 else i
+
+
+def in_order(target: Target, ids: Array, rows: int, partners: Array = None, lines: Array = None) -> tuple[Array, Array]:
+    """The ids, and their ``partners`` or else their indices. An id with a line in a cache becomes that, for `move`."""
+    count, nothing, shift = len(ids), unused(target, np.int64), (max(rows - 1, 0) // BUCKETS).bit_length()
+    counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch(target, count, np.int32)
+    found = scratch(target, count, np.int64), scratch(target, count, np.int64)
+    clear(target, counts, BUCKETS)
+    _count(target, count, ids, rows, shift, counts, ranks, like=ids.dtype)
+    _add_up(target, Fixed(1), counts, lanes=LANES, like=())
+    given = (nothing if array is None else array for array in (partners, lines))
+    listed = (partners is not None) + 2 * (lines is not None)
+    _arrange(target, count, ids, rows, shift, *given, listed, counts, ranks, *found, like=ids.dtype)
+    return found
