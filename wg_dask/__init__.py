@@ -1,4 +1,4 @@
-"""Graph analytics on Dask, with the same kernels on GPUs and CPUs.
+"""Graph analytics, neighbour sampling and embeddings on Dask, with the same kernels on GPUs and CPUs.
 
 Names are imported on first use, so importing the package costs nothing and touches no GPU.
 """

@@ -124,3 +124,28 @@ os._exit(0)
     back = wg.Embedding.from_wholegraph(tmp_path / "theirs", 7, "float32", e.optimizer)
     for found, expected in zip(everything(back), everything(e), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_format_1_opens_as_the_manual_describes_it(tmp_path):
+    def write(kind, files, **keys):
+        data = tmp_path / kind / f"data-{'0' * 32}"
+        data.mkdir(parents=True)
+        for name, content in files.items():
+            (data / name).write_bytes(content)
+        manifest = {"format": f"wg-dask {kind}", "version": 1, "data": data.name, **keys}
+        (data.parent / "manifest.json").write_text(json.dumps(manifest))
+        return data.parent
+
+    def floats(*values):
+        return np.array(values, "<f4").tobytes()
+
+    entry = {"shape": [1, 3], "dtype": "float32", "parts": [0, 1], "layout": 2 | 4 << 8 | 3 << 24}
+    files = {"table-00000.bin": b"", "table-00001.bin": floats(0.5) + b"\xf7\x02\0\0"}
+    assert wg.Tensor.open(write("tensor", files, table=entry)).compute().tolist() == [[3.5, -0.5, 1]]
+    entry = {"shape": [2, 1], "dtype": "float32", "parts": [2], "layout": 0}
+    files = {"table-00000.bin": floats(1, 2), "v-00000.bin": floats(3, 4), "extra.bin": b"hi"}
+    optimizer = {"kind": "RMSProp", "lr": 0.5, "weight_decay": 0.0, "alpha": 0.9, "epsilon": 1e-8}
+    keys = {"tensors": {"table": entry, "v": entry}, "optimizer": optimizer, "steps": 9, "files": {"extra.bin": 2}}
+    e = wg.Embedding.open(write("embedding", files, **keys))
+    assert [array.ravel().tolist() for array in everything(e)] == [[1, 2], [3, 4]]
+    assert (e.optimizer, e.extra) == (wg.RMSProp(0.5, alpha=0.9), b"hi")
