@@ -127,7 +127,7 @@ os._exit(0)
 
 
 def test_format_1_opens_as_the_manual_describes_it(tmp_path):
-    def write(kind, files, **keys):
+    def write(kind, files, /, **keys):
         data = tmp_path / kind / f"data-{'0' * 32}"
         data.mkdir(parents=True)
         for name, content in files.items():

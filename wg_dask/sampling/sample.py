@@ -8,7 +8,7 @@ import numpy as np
 
 from wg_dask.ops.interchange import take
 from wg_dask.sampling.vertices import Vertices
-from wg_kernels.sampling.hops import EDGES, NODES, OFFSETS, STRIDE
+from wg_kernels.sampling.tally import EDGES, NODES, OFFSETS, STRIDE
 from wg_kernels.targets.base import to_numpy
 
 

@@ -22,7 +22,10 @@ from wg_dask.tensor.description import whole_number
 from wg_kernels import lookup
 from wg_kernels.compiler.recording import Recording, size_class
 from wg_kernels.language import Array
-from wg_kernels.sampling.hops import EDGES, FAULT, MOST_IN_ROUNDS, NODES, STRIDE, UNSEEN, Hops
+from wg_kernels.sampling.draws import MOST_IN_ROUNDS
+from wg_kernels.sampling.hops import Hops
+from wg_kernels.sampling.numbering import UNSEEN
+from wg_kernels.sampling.tally import EDGES, FAULT, NODES, STRIDE
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import Tape, address_of, to_numpy
 

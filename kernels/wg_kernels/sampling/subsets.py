@@ -43,10 +43,10 @@ def weight_between(running: Array, start: Int, stop: Int) -> Int:
 
 
 @helper
-def arc_at(running: Array, start: Int, degree: Int, point: Int) -> Int:
-    """The arc, counted within its row, whose stretch of the row's total weight holds ``point``."""
+def stretch_holding(running: Array, start: Int, count: Int, point: Int) -> Int:
+    """Which of ``count`` stretches of a running sum, from ``start`` on, holds a point so far into the first."""
     low = np.int64(0)
-    high = np.int64(degree)
+    high = np.int64(count)
     while high - low > 1:
         middle = (low + high) >> 1
         if weight_between(running, start, start + middle) <= point:

@@ -8,7 +8,7 @@ from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.language import Array, In, Int, Out, helper, items
 from wg_kernels.rows.move import PADDING, unused
-from wg_kernels.sampling.subsets import arc_at, below, weight_between
+from wg_kernels.sampling.subsets import below, stretch_holding, weight_between
 from wg_kernels.targets import Target
 
 TRIALS = 32
@@ -77,7 +77,9 @@ def _walk(
                     pick = below(
                         stream, 2 * trial, weight_between(running, start, start + degree) if weighted else degree
                     )
-                    proposed = np.int64(indices[start + (arc_at(running, start, degree, pick) if weighted else pick)])
+                    proposed = np.int64(
+                        indices[start + (stretch_holding(running, start, degree, pick) if weighted else pick)]
+                    )
                     chance = _bias(indices, low, high, previous, proposed, back, near, away) if steers else 1.0
                     if chance == 1.0 or _uniform(stream, 2 * trial + 1) < chance:
                         end = proposed

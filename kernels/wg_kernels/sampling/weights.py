@@ -3,28 +3,15 @@
 import numpy as np
 
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.language import Array, In, Int, Out, bits_of, fetch_max, fresh, helper, items
+from wg_kernels.language import Array, In, Out, bits_of, fetch_max, fresh, items
+from wg_kernels.sampling.subsets import stretch_holding
 from wg_kernels.targets import Target
-
-
-@helper
-def row_holding(offsets: Array, first: Int, count: Int, element: Int) -> Int:
-    """The last of ``count`` rows, whose offsets lie from ``first`` on, that starts at or before ``element``."""
-    low = np.int64(0)
-    high = np.int64(count)
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if offsets[first + middle] <= element:
-            low = middle
-        else:
-            high = middle
-    return low
 
 
 @kernel
 def _top_exponents(weights: In[np.float64], offsets: In[np.int64], rows: int, tops: Out[np.int32]) -> None:
     for i in items():
-        row = row_holding(offsets, 0, rows, i)
+        row = stretch_holding(offsets, 0, rows, i)
         exponent = np.int64(bits_of(weights[i])) >> 52
         if fresh(tops, row) < exponent:
             fetch_max(tops, row, exponent)
@@ -45,7 +32,7 @@ def _whole_weights(
         word = np.int64(bits_of(weights[i]))
         exponent = word >> 52
         mantissa = (word & 0xFFFFFFFFFFFFF) | (np.int64(exponent > 0) << 52)
-        drop = np.int64(scales[row_holding(offsets, 0, rows, i)]) - (exponent if exponent > 0 else 1)
+        drop = np.int64(scales[stretch_holding(offsets, 0, rows, i)]) - (exponent if exponent > 0 else 1)
         units = (mantissa << 9) >> (drop if drop < 63 else 63)
         # However light, an arc must still be drawn when no other is left.
         out[i] = np.uint64(units if units > 0 else 1)
