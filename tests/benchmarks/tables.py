@@ -160,7 +160,7 @@ def host():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["device", "shapes", "host"]:
+    for part in sys.argv[1:] or ["device", "host", "shapes"]:
         globals()[part]()
         torch.cuda.empty_cache()
     # The peer's own clean-up at exit can hang.

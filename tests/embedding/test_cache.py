@@ -99,7 +99,9 @@ def test_repeated_gathers_see_every_write_and_every_bad_id(target, slow, cache):
     rng, put, e = np.random.default_rng(0), target.xp.asarray, wg.Embedding((30_000, 12), cache=cache, location=slow)
     model = np.concatenate([e.compute(), np.zeros((1, 12), np.float32)])
     for round_ in range(24):
-        ids = (rng.zipf(1.1, rng.integers(4097, 8193)) * (1 + round_ // 4 * 6) % 30_001 - 1).astype(np.int32)
+        ids = (
+            rng.zipf(1.1, rng.integers(4097, 8193) * [1, 1, 9][round_ % 3]) * (1 + round_ // 4 * 6) % 30_001 - 1
+        ).astype(np.int32)
         assert_same(e.gather(put(ids)), model[ids])
         if round_ % 5 == 3:
             written = np.unique(ids[ids >= 0])
@@ -115,3 +117,19 @@ def test_repeated_gathers_see_every_write_and_every_bad_id(target, slow, cache):
         with pytest.raises(IndexError):
             e.gather(put(ids))
     assert_same(e.compute(), model[:-1])
+
+
+def test_memory_that_was_handed_out_before_the_cache_came_stays_true(slow, device):
+    t = wg.Tensor.zeros((8, 1), location=slow)
+    memory, e = t.local(), wg.Embedding(t, wg.SGD(1), wg.Cache(1))
+    e.gather([0, 1])
+    memory[0] = 5
+    e.apply_gradients([1], [[1]])
+    assert e.gather([0, 1]).tolist() == memory[:2].tolist() == [[5], [-1]]
+    if device == "gpu":
+        array = np.ones((8, 1))
+        with pytest.raises(ValueError, match="make it read-only"):
+            wg.Embedding(wg.Tensor.from_array(array, copy=False), cache=wg.Cache(1))
+        array.flags.writeable = False
+        e = wg.Embedding(wg.Tensor.from_array(array, copy=False), cache=wg.Cache(1))
+        assert (e.gather([3]).item(), e.gather([3]).item(), e.cache_stats().hits) == (1, 1, 1)

@@ -74,7 +74,7 @@ def test_a_save_that_fails_at_any_rename_leaves_the_last_one(tmp_path, monkeypat
 
 def test_damage_is_named(tmp_path):
     wg.Embedding((20, 4), wg.Adam(0.1)).save(tmp_path, extra=b"four")
-    with pytest.raises(FileFormatError, match="does not describe a tensor"):
+    with pytest.raises(FileFormatError, match="is a saved embedding, not a saved tensor"):
         wg.Tensor.open(tmp_path)
     for name in ("extra.bin", "v-00000.bin"):
         next(tmp_path.rglob(name)).write_bytes(b"x")
@@ -149,3 +149,17 @@ def test_format_1_opens_as_the_manual_describes_it(tmp_path):
     e = wg.Embedding.open(write("embedding", files, **keys))
     assert [array.ravel().tolist() for array in everything(e)] == [[1, 2], [3, 4]]
     assert (e.optimizer, e.extra) == (wg.RMSProp(0.5, alpha=0.9), b"hi")
+
+
+def test_wholegraphs_files_are_never_mixed_or_lost(tmp_path, monkeypatch):
+    e = train(wg.Embedding((9, 4), wg.Adam(0.1)), [0])
+    e.to_wholegraph(tmp_path / "e")
+    with pytest.raises(ValueError, match="e_beta12t would pass for a state"):
+        wg.Embedding((9, 4), wg.SGD(1)).to_wholegraph(tmp_path / "e")
+    with monkeypatch.context() as patch:
+        patch.setattr("fsspec.implementations.local.LocalFileSystem.mv", lambda *paths: 1 / 0)
+        with pytest.raises(ZeroDivisionError, match="The new files are whole"):
+            train(e, [1]).to_wholegraph(tmp_path / "e")
+    for path in tmp_path.iterdir():
+        path.rename(path.with_suffix(""))
+    assert_alike(wg.Embedding.from_wholegraph(tmp_path / "e", 4, optimizer=e.optimizer), e)

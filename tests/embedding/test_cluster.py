@@ -6,7 +6,7 @@ import time
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, Event, secede
 
 import wg_dask as wg
 from tests.embedding.model import Model
@@ -92,3 +92,28 @@ def test_workers_free_a_shard_that_is_closed_dropped_or_orphaned(cluster):
     with pytest.raises(RuntimeError, match="closed or not in use"):
         orphan.gather([0])
     orphan.close()
+
+
+def test_waiting_tasks_keep_the_shards_of_a_dropped_tensor(client):
+    def late(ids):
+        """It gives up its thread, of which a worker may have only one."""
+        secede()
+        Event("gate").wait()
+        return ids
+
+    gate, ids = Event("gate"), da.arange(50, chunks=25).map_blocks(late, meta=np.zeros(0, int))
+    before = sum(client.run(disk_in_use).values())
+    rows = wg.Tensor.from_array(TABLE, location="disk").gather(ids).persist()
+    total = client.compute(wg.Tensor.from_array(TABLE, location="disk").to_dask_array().sum())
+    g = wg.Graph.from_edges({"src": np.arange(50), "dst": np.arange(50)})
+    frame = wg.sample_neighbors(g, ids, [1]).to_frame().persist()
+    del g
+    gc.collect()
+    time.sleep(0.5)
+    gate.set()
+    assert_same(rows.compute(), TABLE)
+    assert (total.result(), len(frame.compute())) == (pytest.approx(TABLE.sum(), rel=1e-5), 50)
+    deadline = time.monotonic() + 20
+    while sum(client.run(disk_in_use).values()) > before:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -63,6 +63,7 @@ def test_the_stores_own_interface(g):
     features.put_tensor(torch.zeros(60, 2), index=None, **where)
     features.put_tensor(torch.ones(1, 2), index=torch.tensor([4]), **where)
     assert features.get_tensor(index=slice(3, 5), **where).tolist() == [[0, 0], [1, 1]]
+    assert FeatureStore(g, range(59, -1, -1), z=torch.ones(60)).get_tensor(index=torch.tensor([-1]), **where) == 0
     assert features.get_tensor_size(**where) == (60, 2)
     assert features.remove_tensor(index=None, **where)
     assert [attr.attr_name for attr in features.get_all_tensor_attrs()] == ["x"]

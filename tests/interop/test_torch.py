@@ -84,3 +84,20 @@ print(next(iter(wg.NeighborLoader(g, [2], [1], wg.Embedding((3, 4), wg.SGD(1))))
 """
     done = run_python("-c", script)
     assert done.stdout == "(2, 4)\n", done.stderr
+
+
+def test_a_parent_module_can_freeze_the_table_and_clear_its_gradients(place):
+    model, ids = (
+        torch.nn.Sequential(Embedding(wg.Embedding([[0.0]], wg.SGD(1)))).to(place),
+        torch.tensor([0], device=place),
+    )
+    ours, dense, gradient = Optimizer(model), torch.optim.SGD(model.parameters(), 1), torch.ones(1, 1, device=place)
+    model(ids).backward(10 * gradient)
+    model.zero_grad()
+    model(ids).backward(gradient)
+    gradient.zero_()
+    for optimizer in (dense, ours):
+        optimizer.step()
+        optimizer.zero_grad()
+    assert model(ids).item() == -1
+    assert not model.requires_grad_(False)(ids).requires_grad

@@ -2,7 +2,9 @@ import json
 import threading
 from types import SimpleNamespace
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -145,3 +147,14 @@ def test_aggregating_half_floats_quantised_rows_and_vectors(device):
         wg.aggregate_neighbors(g, [1, 2, 3])
     with pytest.raises(ValueError, match="reduce must be"):
         wg.aggregate_neighbors(g, x, "median")
+
+
+def test_ids_travel_with_frames_embeddings_and_aggregates(device):
+    g, labels = wg.Graph.from_edges({"src": [0, 1], "dst": [1, 2]}), pd.Series([20, 0, 10], index=[2, 0, 1])
+    for table in (labels, dd.from_pandas(labels, 2, sort=False)):
+        assert next(iter(wg.NeighborLoader(g, [0, 1, 2], [], labels=table, shuffle=False))).y.tolist() == [0, 10, 20]
+    e = wg.Embedding([[30.0], [20.0], [10.0]], ids=[2, 1, 0])
+    for table in (e, e.table[:, :1]):
+        assert wg.aggregate_neighbors(g, wg.aggregate_neighbors(g, table)).compute().ravel().tolist() == [10, 0, 0]
+    with pytest.raises(ValueError, match="ids of its own, which differ"):
+        wg.aggregate_neighbors(g, e, ids=g.vertices["vertex"])

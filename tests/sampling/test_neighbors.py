@@ -156,7 +156,7 @@ def test_no_seed_differs_on_each_call_but_a_lazy_sample_does_not(device):
     assert arrays(wg.sample_neighbors(g, SEEDS, [2])) != arrays(wg.sample_neighbors(g, SEEDS, [2]))
     lazy = wg.sample_neighbors(g, lazy_seeds, [3, 2])
     pd.testing.assert_frame_equal(lazy.to_frame().compute(), lazy.to_frame().compute())
-    for s, seeds in zip(lazy.compute(), np.split(SEEDS, [20, 40]), strict=True):
+    for s, seeds in zip(dask.compute(lazy.persist())[0], np.split(SEEDS, [20, 40]), strict=True):
         assert_is_a_sample(s, g, seeds, [3, 2])
     one_hop = wg.sample_neighbors(g, lazy_seeds, [3], seed=5).to_frame().compute()
     assert one_hop.pop("batch").unique().tolist() == [0, 1, 2]
@@ -197,6 +197,7 @@ def test_a_cluster_gives_the_same_samples_and_walks(cluster):
         ({"weight": "word"}, TypeError, "must name numbers"),
         ({"seeds": ["a"]}, TypeError, "seeds holds string"),
         ({"seeds": np.array([0.0])}, TypeError, "seeds holds"),
+        ({"seeds": da.ones(2)}, TypeError, "of the graph's kind of id"),
         ({"seeds": 0}, TypeError, "must be a list"),
         ({"seeds": np.array([5])}, KeyError, "seeds has 5"),
     ],

@@ -118,6 +118,10 @@ def test_parquet_columns_or_lists(device, tmp_path, location, npartitions):
     assert_same(read("lists.parquet", columns="id"), np.arange(60))
     for column in ("list", "fixed"):
         assert_same(read("lists.parquet", columns=column), MODEL)
+    mixed = pa.table({"flag": [True], "age": [40], "t": pa.FixedShapeTensorArray.from_numpy_ndarray(MODEL[:1])})
+    pq.write_table(mixed, tmp_path / "mixed.parquet")
+    assert read("mixed.parquet", columns=["flag", "age"], dtype="float32").tolist() == [[1, 40]]
+    assert_same(read("mixed.parquet", columns="t"), MODEL[:1])
     with pytest.raises(TypeError, match=r"choose with columns= among id \(int64\)"):
         read("lists.parquet")
 

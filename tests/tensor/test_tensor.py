@@ -188,6 +188,9 @@ def test_wrapping_an_array_copies_nothing(target):
         assert array[4].tolist() == [0, 1, 1, 1, 0, 0, 0, 0]
         with pytest.raises(ValueError, match="contiguous rows"):
             wg.Tensor.from_array(array.T, copy=False)
+    for copied in (np.ones(3, ">f4"), [1.0]):
+        with pytest.raises(ValueError, match="copy=False needs"):
+            wg.Tensor.from_array(copied, copy=False)
     frozen = np.ones(3)
     frozen.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
@@ -275,8 +278,9 @@ def test_quantised_rows_are_within_half_a_step(put, location, kind, most, width,
     )
     t.save(tmp_path)
     opened = wg.Tensor.open(tmp_path, location)
-    assert opened.layout == t.layout
-    assert_same(opened.compute(), found)
+    for copy in (opened, pickle.loads(pickle.dumps(t))):
+        assert copy.layout == t.layout
+        assert_same(copy.compute(), found)
     with pytest.raises(ValueError, match="quantised"):
         t.scatter([0], model[:1])
 

@@ -1,5 +1,6 @@
 """The subcommands that sample a graph, and embed it."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,7 +85,7 @@ def embed(edges: str, output: str, unweighted: bool, **options: Any) -> None:
     chosen = {name: options.pop(name) for name in ("dim", "walks", "length", "window", "p", "q", "seed")}
     file = _checked_output(output, [edges], options)
     e = wg.node2vec(load_graph(edges, options), weight=None if unweighted else "weight", **chosen)
-    pieces = list(e.table._view.pieces()) or [(0, 0)]
+    pieces = list(itertools.pairwise(itertools.accumulate(e.table.to_dask_array().chunks[0], initial=0)))
 
     def tables() -> Iterator[pa.Table]:
         for start, stop in pieces:

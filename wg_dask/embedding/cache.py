@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from wg_dask.runtime.errors import ArgumentError
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_dask.tensor.backing import Backing
@@ -67,13 +65,12 @@ class CacheStats(NamedTuple):
 
 
 class Cached(Backing):
-    """Another backing, with the same interface."""
+    """Another backing, with the same interface. It stands empty while a caller holds that one's own memory."""
 
     def __init__(self, shard: Shard, inner: Backing, cache: Cache) -> None:
         self.location, self.count, self.row_bytes = inner.location, inner.count, inner.row_bytes
         self.inner, self.read_only, self.counted_from = inner, inner.read_only, (0, 0)
         self._shard, self._writes_through = weakref.proxy(shard), cache.access == "readonly"
-        self._exposed: list[weakref.ref[Array]] = []
         self._has_changes = False
         sets, tier = max(1, round(cache.ratio * inner.count / WAYS)), fastest_tier(shard.settings.device_memory)
         nbytes = sets * WAYS * (self.row_bytes + LINE_OVERHEAD)
@@ -84,17 +81,12 @@ class Cached(Backing):
     def suits(self, target: Target) -> bool:
         return target.name == self.lines.target.name
 
-    def _is_bypassed(self) -> bool:
-        """While a caller holds the table's own memory, that must be the only copy."""
-        self._exposed = [reference for reference in self._exposed if reference() is not None]
-        return bool(self._exposed)
-
     def reads_by_kernels(self, target: Target) -> bool:
-        return not self._is_bypassed() and self.inner.reads_by_kernels(target)
+        return not self._shard.is_exposed() and self.inner.reads_by_kernels(target)
 
     def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         assert writes is None
-        if self._is_bypassed():
+        if self._shard.is_exposed():
             return self.inner.read(target, ids, out)
         lines, absent = self.lines.find(ids, is_use=True)
         self.inner.read_past(target, ids, out, self.lines.rows, lines, fault)
@@ -149,10 +141,7 @@ class Cached(Backing):
     def expose(self) -> Array:
         self.drop()
         self._shard.use(self)
-        # An array of its own, which every view that the caller makes keeps alive.
-        block = np.asarray(memoryview(self.inner.expose()))
-        self._exposed.append(weakref.ref(block))
-        return block
+        return self.inner.expose()
 
     def overlaps(self, array: Array) -> bool:
         return self.inner.overlaps(array)
@@ -179,6 +168,10 @@ def _install(shard: Shard, cache: Cache | None) -> None:
         if isinstance(backing, Cached):
             backing.flush()
             backing = backing.inner
+        if cache and shard.is_borrowed and not backing.read_only:
+            raise ArgumentError(
+                "a cache cannot follow an array that its owner may write to: copy it, or make it read-only"
+            )
         shard.use(Cached(shard, backing, cache) if cache else backing)
 
 

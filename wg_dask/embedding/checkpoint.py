@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from wg_dask.embedding.optimizers import OPTIMIZERS, Optimizer
 from wg_dask.embedding.tables import state_bytes
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.input_files import File
 from wg_dask.ops.saved_folder import read_manifest, saving, understanding
-from wg_dask.runtime.errors import FileFormatError
+from wg_dask.runtime.errors import ArgumentError, FileFormatError
 from wg_dask.runtime.files import Location
 from wg_dask.tensor.access import View
 from wg_dask.tensor.creation import Source
-from wg_dask.tensor.description import Description, whole_number
+from wg_dask.tensor.description import Description
 from wg_dask.tensor.parts import extended, find_parts, has_parts, write_part_sets
 from wg_dask.tensor.sources import Files, Raw
 from wg_dask.tensor.storage import read_tensor, write_tensor
@@ -102,6 +103,11 @@ def _from_arrow(content: bytes, place: Location) -> Any:
 
 
 def write_wholegraph(prefix: Location, table: View, states: Mapping[str, View], parts: int | None) -> None:
+    for name in STATES:
+        if name not in states and has_parts(extended(prefix, f"_{name}")):
+            raise ArgumentError(
+                f"{prefix}_{name} would pass for a state of this table: remove it, or choose another prefix"
+            )
     write_part_sets(prefix, {WHOLEGRAPH_TABLE: table, **{f"_{name}": view for name, view in states.items()}}, parts)
 
 

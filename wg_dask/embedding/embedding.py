@@ -13,6 +13,7 @@ from wg_dask.embedding.cache import Cache, CacheStats
 from wg_dask.embedding.nearest import nearest
 from wg_dask.embedding.optimizers import Optimizer
 from wg_dask.embedding.tables import Random, make_states, state_bytes
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import take
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, DTypeError, NotFoundError
 from wg_dask.runtime.files import Location
@@ -20,7 +21,7 @@ from wg_dask.tensor import creation
 from wg_dask.tensor.access import View
 from wg_dask.tensor.collection import TableCollection
 from wg_dask.tensor.creation import Source
-from wg_dask.tensor.description import Description, whole_number
+from wg_dask.tensor.description import Description, partition_plan
 from wg_dask.tensor.tensor import Options, Shards, Tensor
 from wg_dask.tensor.whole import Placement, Whole
 from wg_kernels.targets.base import to_numpy
@@ -81,10 +82,11 @@ class Embedding(TableCollection):
             source = Random(description.shape, whole_number(seed, "seed"))
             view = creation.create(description, placement, source, state_bytes(optimizer, description.shape))
         else:
-            array = table if hasattr(table, "shape") else take(table)
+            array = table.table if isinstance(table, Embedding) else table if hasattr(table, "shape") else take(table)
             extra_bytes = state_bytes(optimizer, (0, *array.shape[1:]) if len(array.shape) == 2 else array.shape)
             view = creation.from_array(array, placement, dtype, extra_bytes=extra_bytes)
         self._owns_table = not isinstance(table, Tensor)
+        ids = table.ids if ids is None and isinstance(table, Embedding) else ids
         self._assemble(Tensor(view) if self._owns_table else table, {}, checkpoint.Notes(optimizer, ids=ids), cache)
 
     def _assemble(
@@ -92,6 +94,9 @@ class Embedding(TableCollection):
     ) -> None:
         self._table, self._view, self._optimizer = table, table._view, notes.optimizer
         self._steps, self.extra, self.ids = notes.steps, notes.extra, _check_ids(notes.ids, len(table))
+        if self.ids is None:
+            self.ids = table.ids
+        table.ids = self.ids
         self._states = make_states(self._view, notes.optimizer, saved)
         self._closed, self._lock, self.cache = False, threading.Lock(), cache
         if cache:
@@ -296,7 +301,9 @@ def _check_shared(table: Tensor, placement: Placement, dtype: Any) -> None:
     )
     is_alike = dtype is None or Description.check(table.shape, dtype).dtype == table.dtype
     is_placed = (
-        located and placement.sharing in ("auto", whole.sharing) and placement.npartitions in (None, table.npartitions)
+        located
+        and placement.sharing in ("auto", whole.sharing)
+        and (placement.npartitions is None or partition_plan(len(table), placement.npartitions) == whole.plan)
     )
     if view.window != View.of(whole).window or not (is_alike and is_placed):
         found = table if table.root is table else "a view"
@@ -311,7 +318,9 @@ def _check_ids(ids: Any, rows: int) -> Any:
         return None
     import pandas as pd
 
-    found = np.array(to_numpy(take(ids)), object if take(ids).dtype.kind == "U" else None)
+    ids = ids.compute() if hasattr(ids, "__dask_graph__") else ids
+    given = to_numpy(take(ids))
+    found = np.array(ids, object) if given.dtype.kind == "U" else given.copy()
     if found.shape != (rows,) or pd.api.types.infer_dtype(found, skipna=False) not in ("integer", "string", "empty"):
         raise ArgumentError(f"ids must be {rows:,} integers or strings, one for each row")
     if (repeated := pd.Index(found).duplicated()).any():

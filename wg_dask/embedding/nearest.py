@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.ops.interchange import as_bytes, kind_of
+from wg_dask.ops.counts import ranges, whole_number
+from wg_dask.ops.interchange import kind_of
 from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor.access import View
-from wg_dask.tensor.description import Window, is_float, ranges, whole_number
+from wg_dask.tensor.description import Window, is_float
 from wg_dask.tensor.shard import Shard
-from wg_dask.tensor.values import converted
+from wg_dask.tensor.values import converted, moved
 from wg_kernels.language import Array
 from wg_kernels.targets.base import to_numpy
 
@@ -49,7 +50,10 @@ def nearest(view: View, vectors: Any, k: int, metric: str) -> tuple[Any, Any]:
 
 def _lengths(xp: Any, rows: Array) -> Array:
     """A zero vector counts as 1 long, so that its cosine with any other is 0."""
-    lengths = xp.sqrt(xp.square(rows, dtype=np.float64).sum(axis=1))
+    with np.errstate(over="ignore"):
+        lengths = xp.sqrt(xp.einsum("ij,ij->i", rows, rows)).astype(np.float64)
+    if len(extreme := xp.flatnonzero((lengths < 1e-15) | (lengths > 1e15))):
+        lengths[extreme] = xp.sqrt(xp.square(rows[extreme], dtype=np.float64).sum(axis=1))
     return xp.where(lengths > 0, lengths, 1)
 
 
@@ -80,8 +84,7 @@ def _search(shard: Shard, window: Window, first: int, queries: Array, k: int, me
             while start < window.rows:
                 # Tiles grow with what has been seen, so that each holds only a few times k scores that beat it.
                 stop = min(start + min(max(3 * start, LEAST_ROWS), most_rows, room // (b - a)), window.rows)
-                stored = shard.read(window.between(start, stop), to_host=False)
-                rows = converted(target.asarray(as_bytes(stored)).view(stored.dtype).reshape(stored.shape), asked.dtype)
+                rows = converted(moved(target, shard.read(window.between(start, stop), to_host=False)), asked.dtype)
                 scores = asked @ rows.T
                 if metric == "cosine":
                     scores /= _lengths(xp, rows).astype(scores.dtype)

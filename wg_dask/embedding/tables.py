@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from wg_dask.embedding.optimizers import Optimizer
+from wg_dask.ops.counts import ranges
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.tensor.access import View
 from wg_dask.tensor.creation import Source, fill
-from wg_dask.tensor.description import Description, is_float, ranges
+from wg_dask.tensor.description import Description, is_float
 from wg_dask.tensor.whole import Placement, Whole
 from wg_kernels.chance import key_of
 from wg_kernels.language import Array

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.ops.interchange import as_bytes, as_integers, take
+from wg_dask.ops.interchange import as_integers, take
 from wg_dask.runtime.errors import LimitError
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor import shortcuts
@@ -13,7 +13,7 @@ from wg_dask.tensor.backing import Backing, blank
 from wg_dask.tensor.description import Window
 from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.shortcuts import Attempt, leaving
-from wg_dask.tensor.values import converted, rows_for
+from wg_dask.tensor.values import converted, moved, rows_for
 from wg_kernels.language import Array
 from wg_kernels.rows.groups import BYTES_PER_ID
 from wg_kernels.rows.step import Batch, Step, Weights, step_in_place, step_staged, sums_size
@@ -82,8 +82,8 @@ def _batch(table: Shard, target: Target, ids: Array, gradients: Array, copy: boo
     is_ready = gradients.dtype == FLOAT32 and isinstance(gradients, target.array_type) and gradients.flags.c_contiguous
     if copy or not (is_ready and isinstance(ids, target.array_type)):
         with table.allocating(target):
-            moved = target.asarray(as_bytes(gradients)).view(gradients.dtype).reshape(-1, table.width)
-            ids, gradients = target.asarray(ids), converted(moved.copy() if copy else moved, FLOAT32)
+            values = moved(target, gradients).reshape(-1, table.width)
+            ids, gradients = target.asarray(ids), converted(values.copy() if copy else values, FLOAT32)
     groups = table.groups(target, len(ids))
     if groups.sums is None:
         size = sums_size(groups.capacity, table.width, table.workspace)

@@ -1,5 +1,7 @@
 """An `Embedding` as a PyTorch module, and the optimizer that steps it."""
 
+import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -40,15 +42,14 @@ class Embedding(torch.nn.Module):
         self.table, self._dtype = table, dtype
         self.gradients: list[tuple[torch.Tensor, torch.Tensor]] = []
         """The ids and the gradients of each lookup since the last step."""
-        # Autograd calls a function's backward only if one of its inputs needs a gradient.
-        self._anchor = torch.empty(0, requires_grad=table.optimizer is not None)
+        self._arriving: list[tuple[torch.Tensor, torch.Tensor]] = []
+        # It stands for the table before autograd, and before a parent's requires_grad_ and zero_grad.
+        self.anchor = torch.nn.Parameter(torch.zeros(1))
+        self.anchor.register_hook(functools.partial(_accumulate, weakref.ref(self)))
+        self.anchor.requires_grad_(table.optimizer is not None)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return _Lookup.apply(self._anchor, torch.as_tensor(ids), self)
-
-    def requires_grad_(self, requires_grad: bool = True) -> "Embedding":
-        self._anchor.requires_grad_(requires_grad and self.table.optimizer is not None)
-        return self
+        return _Lookup.apply(self.anchor, torch.as_tensor(ids), self)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.gradients.clear()
@@ -57,18 +58,30 @@ class Embedding(torch.nn.Module):
         return repr(self.table)
 
 
+def _accumulate(reference: Callable[[], Embedding | None], gradient: torch.Tensor) -> None:
+    """Runs once at the end of each backward pass."""
+    if module := reference():
+        if module.anchor.grad is None:
+            module.gradients.clear()
+        module.gradients += module._arriving
+        module._arriving.clear()
+
+
 class _Lookup(torch.autograd.Function):
+    """It keeps copies, since the caller may reuse its buffers before the step."""
+
     @staticmethod
     def forward(context: Any, anchor: torch.Tensor, ids: torch.Tensor, module: Embedding) -> torch.Tensor:
-        # A copy, since the caller may reuse its buffer before the step.
         context.ids, context.module = ids.clone() if context.needs_input_grad[0] else None, module
         return module.table.gather(ids, module._dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradients: torch.Tensor) -> tuple[None, None, None]:
-        context.module.gradients.append((context.ids.reshape(-1), gradients.reshape(-1, gradients.shape[-1])))
-        return None, None, None
+    def backward(context: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        module, copy = context.module, gradients.clone(memory_format=torch.contiguous_format)
+        if module.table.optimizer:
+            module._arriving.append((context.ids.reshape(-1), copy.view(-1, copy.shape[-1])))
+        return torch.zeros_like(module.anchor), None, None
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -86,9 +99,10 @@ class Optimizer(torch.optim.Optimizer):
                 self._lookups.setdefault(id(lookup.table), []).append(lookup)
         if not self._lookups:
             raise ArgumentError("the modules hold no wg_dask Embedding that has an optimizer")
+        # Tensors with no gradient, so that a GradScaler, which could not unscale ours, refuses to step.
         firsts = [lookups[0] for lookups in self._lookups.values()]
         super().__init__(
-            [{"params": [m._anchor], "lr": m.table.optimizer and m.table.optimizer.lr} for m in firsts], {}
+            [{"params": [torch.empty(0)], "lr": m.table.optimizer and m.table.optimizer.lr} for m in firsts], {}
         )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

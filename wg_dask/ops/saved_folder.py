@@ -27,8 +27,10 @@ def read_manifest(folder: Location, kind: str, newest: int) -> tuple[dict[str, A
         text = stream.read(MOST_MANIFEST_BYTES)
     with understanding(folder):
         manifest = json.loads(text)
-        if manifest["format"] != f"wg-dask {kind}" or not _DATA.fullmatch(manifest["data"]):
-            raise ValueError(f"it does not describe a {kind}")
+        if not manifest["format"].startswith("wg-dask ") or not _DATA.fullmatch(manifest["data"]):
+            raise ValueError(f"it describes no {kind}")
+        if (found := manifest["format"].removeprefix("wg-dask ")) != kind:
+            raise FileFormatError(f"{folder} is a saved {found:.40}, not a saved {kind}")
         if manifest["version"] > newest:
             raise FileFormatError(f"{file} has format version {manifest['version']}: upgrade wg-dask to open it")
     return manifest, folder / manifest["data"]
@@ -54,7 +56,7 @@ def is_saved(folder: Location) -> bool:
 def _current_data(folder: Location, kind: str, version: int) -> str | None:
     """The data folder in use. Raises unless the folder is absent, empty, or ours to replace."""
     if folder.exists() and not folder.fs.isdir(folder.path):
-        raise ArgumentError(f"{folder} is a file, so a {kind} cannot be saved there")
+        raise ArgumentError(f"{folder} is a file, so the {kind} cannot be saved there")
     names = folder.sizes()
     if MANIFEST in names:
         try:

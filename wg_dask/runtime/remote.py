@@ -11,11 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from dask.delayed import Delayed
+
 from wg_dask.runtime import machine
 from wg_dask.runtime.errors import LostError, ResourceError
 
 HANDLER = "wg_dask_call"
 PATIENCE_SECONDS = 1
+LINGER_SECONDS = 0.2
 
 _slots: "weakref.WeakValueDictionary[str, _Slot]" = weakref.WeakValueDictionary()
 # Calls have threads of their own, since the tasks that make them may fill the worker's. A call may wait
@@ -75,8 +78,34 @@ class _Reply:
     error: Exception | None = None
 
 
-def open_slots(client: Any, addresses: Sequence[str]) -> tuple[list[Held], list[Any]]:
-    """An empty slot at each address, and the Futures that keep them."""
+class Lease:
+    """Keeps slots on the workers: while it lives, and then while any task waits for its `token`."""
+
+    def __init__(self, client: Any, futures: list[Any]) -> None:
+        self.client, self._futures, self._token = client, futures, None
+
+    def token(self) -> Any:
+        """A delayed value, for a task that uses the slots to take as an argument."""
+        if self._token is None:
+            self._token = future = self.client.submit(bool, pure=False)
+            future.result()
+            weakref.finalize(self, _linger, self.client, future.key, self._futures).atexit = False
+        return Delayed(self._token.key, {self._token.key: self._token})
+
+
+def _linger(client: Any, token: str, futures: list[Any]) -> None:
+    async def hold() -> None:
+        with contextlib.suppress(OSError):
+            while client.status == "running" and any((await client.scheduler.who_has(keys=[token])).values()):
+                await asyncio.sleep(LINGER_SECONDS)
+        futures.clear()
+
+    if client.status == "running":
+        client.loop.add_callback(hold)
+
+
+def open_slots(client: Any, addresses: Sequence[str]) -> tuple[list[Held], Lease]:
+    """An empty slot at each address."""
     from distributed import wait
 
     slots = [Held(address, f"shard-{uuid.uuid4().hex}") for address in addresses]
@@ -84,7 +113,7 @@ def open_slots(client: Any, addresses: Sequence[str]) -> tuple[list[Held], list[
     while True:
         with contextlib.suppress(TimeoutError):
             wait(futures, PATIENCE_SECONDS)
-            return slots, futures
+            return slots, Lease(client, futures)
         if gone := set(addresses) - set(client.nthreads()):
             raise ResourceError(f"worker {gone.pop()} left the cluster while it was being given a shard")
 

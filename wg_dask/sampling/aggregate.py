@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.graph import Graph
+from wg_dask.ops.counts import ranges
+from wg_dask.ops.interchange import take
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.runtime.progress import progress
 from wg_dask.sampling.features import Features
 from wg_dask.sampling.index import Index, index_of
-from wg_dask.tensor.description import is_float, ranges
+from wg_dask.tensor.description import is_float
 from wg_dask.tensor.tensor import Tensor
 from wg_dask.tensor.values import rows_of
 from wg_kernels.language import Array
 from wg_kernels.rows.reduce import IDENTITIES, reduce_runs
+from wg_kernels.targets.base import to_numpy
 
 UFUNCS = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
 INDEX_BYTES = 96
@@ -40,7 +43,7 @@ def aggregate_neighbors(
     direction
         Take the neighbours along ``"in"`` or ``"out"`` edges.
     ids
-        Whose row is whose, as for `NeighborLoader`. The result's rows are in the same order.
+        Whose row is whose, as for `NeighborLoader`. The result's rows are in the same order, and it keeps these.
     location
         Where the result goes.
 
@@ -74,6 +77,7 @@ def aggregate_neighbors(
                 totals = xp.where(degrees > 0, totals / xp.maximum(degrees, 1) if reduce == "mean" else totals, 0)
                 result.scatter(features.rows(xp.arange(first, last)), totals.reshape(-1, *source.shape[1:]))
             tick()
+    result.ids = None if features.ids is None else np.array(to_numpy(take(features.ids)))
     return result
 
 

@@ -1,7 +1,6 @@
 """What sampling needs of a graph, built on first use and kept for as long as the graph is."""
 
 import contextlib
-import secrets
 import threading
 import uuid
 import weakref
@@ -19,10 +18,10 @@ from wg_dask.runtime.node import same
 from wg_dask.runtime.schedule import fetch
 from wg_dask.sampling.topology import Topology, build_topology
 from wg_dask.sampling.vertices import Vertices
-from wg_dask.tensor.description import whole_number
 from wg_dask.tensor.workspace import allocating, workspace_of
 from wg_kernels.targets import Target, get_target
 
+PLACING = ("device", "device-memory", "host-memory")
 VERTEX_BYTES = 24
 """What a GPU holds for each vertex in order to sample: its id, its place in the ids' directory, and its number."""
 
@@ -57,10 +56,11 @@ _building = threading.RLock()
 
 def _cache(g: GraphState) -> dict[Any, Any]:
     """What has been built for the graph under the present settings, which it is quicker not to resolve."""
-    now = dask.config.config.get("wg-dask"), getattr(current_client(), "id", None)
+    options = dask.config.config.get("wg-dask") or {}
+    now = [options.get(name) for name in PLACING], getattr(current_client(), "id", None)
     made_under, cache = _held.get(g, (None, {}))
     if made_under != now:
-        _, cache = _held[g] = (dict(now[0] or {}), now[1]), {}
+        _, cache = _held[g] = now, {}
     return cache
 
 
@@ -84,12 +84,3 @@ def index_of(g: Graph, direction: str, weight: str | None) -> Index:
             if label not in cache:
                 cache[label] = Index(build_topology(state, *label), vertices_of(g), settings(), uuid.uuid4().hex)
     return cache[label]
-
-
-def seed_of(seed: Any) -> int:
-    """The caller's seed, or a new one."""
-    if seed is None:
-        return secrets.randbits(63)
-    if whole_number(seed, "seed") >= 2**64:
-        raise ArgumentError(f"seed must be under 2**64, not {seed}")
-    return int(seed)

@@ -1,11 +1,15 @@
 """Samples of the chunks of a Dask array of seeds."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import dask
+import dask.threaded
 import numpy as np
-from dask.base import tokenize
+from dask.base import DaskMethodsMixin, dont_optimize, tokenize
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from wg_dask.runtime.errors import DTypeError
 from wg_dask.sampling.index import Index
@@ -16,47 +20,76 @@ UNKNOWN_CHUNK = 1 << 32
 """Chunks whose lengths are unknown are numbered as if each had this many seeds."""
 
 
-def chunks_of(index: Index, seeds: Any, name: str) -> Iterator[tuple[Any, Any, int]]:
-    """For each chunk of a Dask array or series: the index and the chunk as delayed values, and its first's place."""
-    array = seeds.to_dask_array() if hasattr(seeds, "to_dask_array") else seeds
-    if getattr(array, "ndim", 0) != 1:
-        raise DTypeError(f"{name} must be a 1-D Dask array or a Dask series")
+def as_lazy_ids(index: Index, ids: Any, name: str) -> Any:
+    """A Dask array or series of ids as an array, once its type is seen to suit the graph."""
+    array = ids.to_dask_array() if hasattr(ids, "to_dask_array") else ids
+    if getattr(array, "ndim", 0) != 1 or array.dtype.kind not in ("OUT" if index.vertices.are_text else "iu"):
+        raise DTypeError(
+            f"{name} must be a 1-D Dask array or a Dask series of the graph's kind of id, not {ids!r:.200}"
+        )
+    return array
+
+
+def map_chunks(function: Callable[..., Any], index: Index, ids: Any) -> list[Any]:
+    """The delayed ``function(index, chunk, origin)`` for each chunk of an array, whose first id has that place."""
     shared = dask.delayed(index, name=f"index-{index.name}", traverse=False)
-    origins = np.cumsum([0, *np.nan_to_num(array.chunks[0], nan=UNKNOWN_CHUNK)], dtype=np.int64).tolist()
-    return ((shared, chunk, origin) for chunk, origin in zip(array.to_delayed(), origins, strict=False))
+    tokens = [token for view in vars(index.topology).values() if view for token in view.whole.tokens()]
+    origins = np.cumsum([0, *np.nan_to_num(ids.chunks[0], nan=UNKNOWN_CHUNK)], dtype=np.int64).tolist()
+    chunks = zip(ids.to_delayed(), origins, strict=False)
+    return [dask.delayed(_call, pure=True)(function, shared, chunk, origin, *tokens) for chunk, origin in chunks]
 
 
-class LazySamples:
-    """One sample for each chunk of the seeds, the same whenever it is computed."""
+def _call(function: Callable[..., Any], index: Index, chunk: Any, origin: int, *tokens: Any) -> Any:
+    return function(index, chunk, origin=origin)
 
-    def __init__(self, index: Index, seeds: Any, recipe: Recipe, key: np.uint64) -> None:
-        self._samples = [
-            dask.delayed(_sample, pure=True)(shared, chunk, *recipe, int(key), origin)
-            for shared, chunk, origin in chunks_of(index, seeds, "seeds")
-        ]
-        self._meta = _numbered_frame(sample(index, [], recipe, key), 0)
+
+class LazySamples(DaskMethodsMixin):
+    """One sample for each chunk of the seeds, the same whenever it is computed. Computing it gives their list."""
+
+    __dask_scheduler__ = staticmethod(dask.threaded.get)
+    __dask_optimize__ = staticmethod(dont_optimize)
+
+    def __init__(self, samples: list[Any], meta: Any) -> None:
+        self._samples, self._meta = samples, meta
+
+    @classmethod
+    def of(cls, index: Index, seeds: Any, recipe: Recipe, key: np.uint64) -> "LazySamples":
+        samples = map_chunks(
+            functools.partial(sample, recipe=recipe, key=key), index, as_lazy_ids(index, seeds, "seeds")
+        )
+        return cls(samples, _numbered_frame(sample(index, [], recipe, key), 0))
+
+    def __dask_graph__(self) -> Any:
+        return dict(HighLevelGraph.from_collections(tokenize(self), {}, self._samples))
+
+    def __dask_keys__(self) -> list[Any]:
+        return [delayed.key for delayed in self._samples]
+
+    def __dask_tokenize__(self) -> Any:
+        return self.__dask_keys__()
+
+    def __dask_postcompute__(self) -> tuple[Any, tuple[Any, ...]]:
+        return list, ()
+
+    def __dask_postpersist__(self) -> tuple[Any, tuple[Any, ...]]:
+        return self._from_tasks, ()
+
+    def _from_tasks(self, tasks: Any, *, rename: Any = None) -> "LazySamples":
+        return LazySamples([Delayed(key, dict(tasks)) for key in self.__dask_keys__()], self._meta)
 
     def to_delayed(self) -> list[Any]:
         """A delayed `Sample` for each chunk."""
         return list(self._samples)
-
-    def compute(self, **options: Any) -> list[Sample]:
-        """Every `Sample`."""
-        return list(dask.compute(*self._samples, **options))
 
     def to_frame(self) -> Any:
         """A Dask frame of ``batch``, which numbers the chunks, and the columns of `Sample.to_frame`."""
         import dask.dataframe as dd
 
         frames = [dask.delayed(_numbered_frame, pure=True)(found, i) for i, found in enumerate(self._samples)]
-        return dd.from_delayed(frames, self._meta, prefix=f"samples-{tokenize(frames)}")
+        return dd.from_delayed(frames, self._meta, prefix=f"samples-{tokenize(self)}")
 
     def __repr__(self) -> str:
         return f"<LazySamples: {len(self._samples):,} batches>"
-
-
-def _sample(index: Index, seeds: Any, fanouts: Any, only_new: bool, inward: bool, key: int, origin: int) -> Sample:
-    return sample(index, seeds, Recipe(tuple(fanouts), only_new, inward), np.uint64(key), origin)
 
 
 def _numbered_frame(found: Sample, batch: int) -> Any:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from wg_dask.graph.graph import Graph
+from wg_dask.ops.counts import seed_of, whole_number
 from wg_dask.ops.interchange import kind_named, kind_of
 from wg_dask.runtime.errors import ArgumentError
 from wg_dask.sampling.features import Features
-from wg_dask.sampling.index import index_of, seed_of
+from wg_dask.sampling.index import index_of
 from wg_dask.sampling.sample import Sample
 from wg_dask.sampling.sampler import Recipe, sample
-from wg_dask.tensor.description import whole_number
 from wg_kernels.chance import key_of, shuffled
 
 
@@ -99,6 +99,8 @@ class NeighborLoader:
         self._recipe, self._shuffle = Recipe.check(fanouts, expand, direction), bool(shuffle)
         self._batch_size, self._prefetch = whole_number(batch_size, "batch_size", 1), whole_number(prefetch, "prefetch")
         self._rank, self._ranks = (0, 1) if comm is None else (int(comm.rank), int(comm.size))
+        if not 0 <= self._rank < self._ranks:
+            raise ArgumentError(f"comm has the rank {self._rank}, but the size {self._ranks}")
         if self._ranks > 1 and shuffle and seed is None:
             raise ArgumentError("with comm=, seed must be given, so that every rank shuffles alike")
         self._seed, self._epoch, self._next = seed_of(seed), 0, 0

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.graph import Graph
-from wg_dask.sampling.index import index_of, seed_of
+from wg_dask.ops.counts import seed_of
+from wg_dask.sampling.index import index_of
 from wg_dask.sampling.lazy import LazySamples
 from wg_dask.sampling.sample import Sample
 from wg_dask.sampling.sampler import Recipe, sample
@@ -57,5 +58,5 @@ def sample_neighbors(
     recipe, key = Recipe.check(fanouts, expand, direction), np.uint64(seed_of(seed))
     index = index_of(g, direction, weight)
     if hasattr(seeds, "__dask_graph__"):
-        return LazySamples(index, seeds, recipe, key)
+        return LazySamples.of(index, seeds, recipe, key)
     return sample(index, seeds, recipe, key)

@@ -1,5 +1,6 @@
 """node2vec: vectors that are alike for vertices which random walks visit together."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,21 @@ from wg_dask.embedding.embedding import Embedding
 from wg_dask.embedding.optimizers import Adam
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.state import WEIGHT
+from wg_dask.ops.counts import ranges, seed_of, whole_number
 from wg_dask.runtime import machine
 from wg_dask.runtime.progress import progress
-from wg_dask.sampling.index import index_of, seed_of
-from wg_dask.sampling.walks import check_length, check_steering, walks_from
-from wg_dask.tensor.description import ranges, whole_number
+from wg_dask.sampling.index import Index, index_of
+from wg_dask.sampling.walker import walks_at_once, walks_from
+from wg_dask.sampling.walks import check_length, check_steering
 from wg_kernels.chance import draw, key_of, shuffled
 from wg_kernels.language import Array
+from wg_kernels.sampling.walks import Steering
 
 DRAWN = 16
 """Each walk's vertices are all set against so many random ones, which makes the step a matrix product."""
-BATCH_WALKS = range(16, 1024)
-BATCH_COPIES = 6
+LEAST_WALKS, MOST_WALKS = 16, 1 << 18
+BATCH_BYTES, BATCH_BYTES_PER_VERTEX = 1 << 23, 16
+"""A batch's gradients take up to the larger of these."""
 
 
 def node2vec(
@@ -83,26 +87,37 @@ def node2vec(
     count = index.vertices.count
     ids = index.vertices.ids(np.arange(count))
     table = Embedding((count, dim), optimizer, cache, location, seed=seed, ids=ids)
-    # A small graph needs small batches, to be given enough steps.
-    size = min(max(count // 32, BATCH_WALKS.start), BATCH_WALKS.stop)
-    batch_bytes = BATCH_COPIES * 4 * size * (length + 1 + DRAWN) * max(dim, length)
-    learner = index.target if batch_bytes <= index.settings.device_memory // 4 else machine.cpu()
-    batches, done = ranges(count, size), 0
-    with progress("node2vec", walks * len(batches), "batch") as tick:
-        for epoch in range(walks):
-            order = shuffled(count, key_of(seed, epoch, 0))
-            for start, stop in batches:
-                with index.working_on(index.target):
-                    visited = walks_from(index, order[start:stop], length, steering, key_of(seed, epoch, 1), start)
-                others = draw(key_of(seed, epoch, 2), np.arange(start * DRAWN, stop * DRAWN)) % np.uint64(count)  # type: ignore[arg-type]
-                with index.working_on(learner):
-                    parts = learner.asarray(visited), learner.asarray(others.astype(np.int64).reshape(-1, DRAWN))
-                    rows = learner.xp.concatenate(parts, axis=1)
-                    gradients = _gradients(learner.xp, rows, table.gather(rows), window, negatives)
-                    table.apply_gradients(rows, gradients, lr * (1 - done / (walks * len(batches))))
-                done += 1
-                tick()
+    columns = length + 1 + DRAWN
+    # A small graph needs small batches, to be given enough steps. The budget must not decide their size.
+    most = max(BATCH_BYTES, BATCH_BYTES_PER_VERTEX * count) // (4 * columns * dim)
+    size = max(1, min(max(count // 32, LEAST_WALKS), most))
+    learner = index.target if 4 * size * columns * dim <= index.settings.device_memory // 8 else machine.cpu()
+    tile, steps = max(1, index.workspace // (32 * columns * max(dim, columns))), walks * -(-count // size)
+    with progress("node2vec", steps, "batch") as tick:
+        for step, batch in enumerate(_batches(index, walks, length, steering, seed, size)):
+            with index.working_on(learner):
+                rows = learner.asarray(batch)
+                gradients = learner.xp.empty((*rows.shape, dim), np.float32)
+                for a, b in ranges(len(rows), tile):
+                    gradients[a:b] = _gradients(learner.xp, rows[a:b], table.gather(rows[a:b]), window, negatives)
+                table.apply_gradients(rows, gradients, lr * (1 - step / steps))
+            tick()
     return table
+
+
+def _batches(index: Index, epochs: int, length: int, steering: Steering, seed: int, size: int) -> Iterator[Array]:
+    """Walks, each followed by its random vertices. Many batches are walked at once, as a step may have to fetch."""
+    count, target = index.vertices.count, index.target
+    for epoch in range(epochs):
+        order = shuffled(count, key_of(seed, epoch, 0))
+        for start, stop in ranges(count, size * max(1, min(walks_at_once(index, length + DRAWN), MOST_WALKS) // size)):
+            others = draw(key_of(seed, epoch, 2), np.arange(start * DRAWN, stop * DRAWN)) % np.uint64(count)  # type: ignore[arg-type]
+            with index.working_on(target):
+                visited = walks_from(index, order[start:stop], length, steering, key_of(seed, epoch, 1), start)
+                rows = target.xp.concatenate(
+                    [visited, target.asarray(others.astype(np.int64).reshape(-1, DRAWN))], axis=1
+                )
+            yield from (rows[a:b] for a, b in ranges(len(rows), size))
 
 
 def _gradients(xp: Any, rows: Array, vectors: Array, window: int, negatives: int) -> Array:

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import Kind, kind_of
 from wg_dask.runtime import machine
 from wg_dask.runtime.errors import ArgumentError, BudgetError, LimitError, PositionError
 from wg_dask.sampling.index import Index
 from wg_dask.sampling.sample import Sample, has_ids
 from wg_dask.sampling.topology import Arrays, gather_runs
-from wg_dask.tensor.description import whole_number
 from wg_kernels import lookup
 from wg_kernels.compiler.recording import Recording, size_class
 from wg_kernels.language import Array

@@ -1,26 +1,24 @@
 """Random walks over a graph in any tier."""
 
+import functools
 import numbers
 from typing import Any
 
-import dask
 import numpy as np
 
 from wg_dask.graph.graph import Graph
+from wg_dask.ops.counts import ranges, seed_of, whole_number
 from wg_dask.ops.interchange import kind_of
 from wg_dask.runtime.errors import ArgumentError, DataError, LimitError
-from wg_dask.sampling.index import Index, index_of, seed_of
-from wg_dask.sampling.lazy import chunks_of
-from wg_dask.sampling.topology import gather_runs
-from wg_dask.tensor.description import ranges, whole_number
+from wg_dask.sampling.index import Index, index_of
+from wg_dask.sampling.lazy import as_lazy_ids, map_chunks
+from wg_dask.sampling.walker import walks_at_once, walks_from
 from wg_kernels.language import Array
 from wg_kernels.rows.move import PADDING
-from wg_kernels.sampling.walks import Csr, Steering, walk
+from wg_kernels.sampling.walks import Steering
 from wg_kernels.targets.base import to_numpy
 
 MOST_STEPS = 1 << 24
-ARC_BYTES = 64
-"""The scratch for each arc of the rows that are fetched for one step."""
 
 
 def random_walks(
@@ -64,16 +62,13 @@ def random_walks(
     """
     steering, length, key = check_steering(p, q), check_length(length), seed_of(seed)
     index = index_of(g, "out", weight)
+    walks = functools.partial(_walks_of_ids, length=length, steering=steering, key=np.uint64(key), positions=positions)
     if not hasattr(starts, "__dask_graph__"):
-        return _walks_of_ids(index, starts, length, *steering, key, 0, positions)
+        return walks(index, starts, origin=0)
     import dask.array as da
 
-    array = starts.to_dask_array() if hasattr(starts, "to_dask_array") else starts
-    chunks, meta = (
-        list(chunks_of(index, array, "starts")),
-        _walks_of_ids(index, array._meta, length, *steering, key, 0, positions),
-    )
-    lazy = [dask.delayed(_walks_of_ids, pure=True)(i, c, length, *steering, key, at, positions) for i, c, at in chunks]
+    array = as_lazy_ids(index, starts, "starts")
+    lazy, meta = map_chunks(walks, index, array), walks(index, array._meta, origin=0)
     blocks = [da.from_delayed(b, (rows, length + 1), meta=meta) for b, rows in zip(lazy, array.chunks[0], strict=True)]
     return da.concatenate(blocks)
 
@@ -92,15 +87,7 @@ def check_length(length: Any) -> int:
 
 
 def _walks_of_ids(
-    index: Index,
-    starts: Any,
-    length: int,
-    back: float,
-    near: float,
-    away: float,
-    key: int,
-    origin: int,
-    positions: bool,
+    index: Index, starts: Any, origin: int, length: int, steering: Steering, key: np.uint64, positions: bool
 ) -> Any:
     vertices, kind, target = index.vertices, kind_of(starts), index.target
     first = vertices.positions(starts, "starts")
@@ -111,11 +98,9 @@ def _walks_of_ids(
         else np.empty((len(first), length + 1), np.int64)
     )
     out = kind.take(result) if is_numbers else result
-    for start, stop in ranges(len(first), max(1, index.workspace // (32 * (length + 1)))):
+    for start, stop in ranges(len(first), walks_at_once(index, length)):
         with index.working_on(target):
-            walks = walks_from(
-                index, first[start:stop], length, Steering(back, near, away), np.uint64(key), origin + start
-            )
+            walks = walks_from(index, first[start:stop], length, steering, key, origin + start)
             if is_numbers and not (positions or vertices.are_positions):
                 walks = _named(index, walks, vertices.column.values.get(target))
             out[start:stop] = to_numpy(walks) if isinstance(out, np.ndarray) else kind.take(kind.give(walks))
@@ -134,42 +119,3 @@ def _named(index: Index, walks: Array, ids: Array) -> Array:
             raise DataError("a walk ended early, and -1 cannot mark that among this graph's ids: pass positions=True")
         named[ended] = PADDING
     return named
-
-
-def walks_from(index: Index, first: Array, length: int, steering: Steering, key: np.uint64, origin: int) -> Array:
-    """Walks from some positions, on the index's target, for a caller that is working on it."""
-    target, topology = index.target, index.topology
-    walks = target.xp.full((len(first), length + 1), PADDING, np.int64)
-    walks[:, 0] = target.asarray(first)
-    if (arrays := topology.reachable(target)).is_whole:
-        walk(target, Csr(*arrays[:3]), steering, key, origin, walks, range(1, length + 1))
-        return walks
-    for step in range(1, length + 1):
-        # In the order of their vertices, so that those which share a row are seldom parted.
-        order = target.xp.argsort(walks[:, step - 1])
-        pending = [order[walks[order, step - 1] >= 0]]
-        while pending:
-            walkers = pending.pop()
-            back = 2 if step > 1 and len(set(steering)) > 1 else 1
-            ends = target.xp.stack([walks[walkers, step - 1], walks[walkers, step - back]], axis=1)
-            if fetched := _fetch_rows(index, ends.ravel()):
-                walk(target, fetched[0], steering, key, origin, walks, range(step, step + 1), walkers, fetched[1])
-            else:
-                pending += [walkers[: len(walkers) // 2], walkers[len(walkers) // 2 :]]
-    return walks
-
-
-def _fetch_rows(index: Index, vertices: Array) -> tuple[Csr, Array] | None:
-    """The rows of these vertices and each one's place among them, unless they are too many to hold."""
-    target, topology, xp = index.target, index.topology, index.target.xp
-    distinct, places = xp.unique(vertices, return_inverse=True)
-    starts = topology.indptr.gather(distinct)
-    degrees = topology.indptr.gather(distinct + 1) - starts
-    indptr = xp.concatenate([xp.zeros(1, np.int64), degrees.cumsum()])
-    if int(indptr[-1]) * ARC_BYTES > index.workspace and len(distinct) > 2:
-        return None
-    running = None
-    if topology.running:
-        above, below = (gather_runs(topology.running, target, starts + shift, degrees) for shift in (1, 0))
-        running = xp.concatenate([indptr[:1], (above - below).cumsum()]).view(np.uint64)
-    return Csr(indptr, gather_runs(topology.indices, target, starts, degrees), running), places.astype(np.int64)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from wg_dask.ops.counts import ranges
 from wg_dask.ops.interchange import as_dtype, as_integers, kind_of, take
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor import shortcuts
-from wg_dask.tensor.description import Window, codec_of, is_float, ranges
+from wg_dask.tensor.description import PLAIN, Description, Window, codec_of, is_float
 from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import check_conversion, converted, rows_for, rows_of
@@ -85,6 +86,12 @@ class View:
             rows = backing.reachable(target)
         return None if rows is None else rows.data.view(self.dtype)
 
+    def as_copied(self) -> tuple[Description, bool]:
+        """What a copy is like, and whether it takes the stored bytes. Some columns of quantised rows cannot."""
+        description = self.whole.description
+        stored = self.row_shape == description.shape[1:]
+        return Description(self.shape, self.dtype, description.layout if stored else PLAIN), stored
+
     def result_dtype(self, dtype: Any) -> np.dtype[Any]:
         if dtype is None:
             return self.dtype
@@ -99,7 +106,7 @@ class View:
         shard, attempt, first = self.whole.shard(0), None, None if versions else kind.operand(ids)
         if first and len(first[1]) == 1 and first[1][0]:
             result, second = kind.empty((*first[1], *self.row_shape), dtype)
-            attempt = Attempt((self.window, kind, first[0], dtype), kind, (first, second), False)
+            attempt = Attempt.of(self.window, kind, first, second, False)
             if shortcuts.take(attempt, shard):
                 return result
         given = kind.take(ids)

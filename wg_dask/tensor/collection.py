@@ -26,6 +26,8 @@ class TableCollection(DaskMethodsMixin, abc.ABC):
     __dask_scheduler__ = staticmethod(dask.threaded.get)
     __dask_optimize__ = staticmethod(dont_optimize)
     _view: View
+    ids: Any = None
+    """Whose row is whose, if that is known: a vertex id for each."""
 
     def __dask_tokenize__(self) -> Any:
         return Snapshot.of(self._view).__dask_tokenize__()

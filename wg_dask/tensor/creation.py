@@ -9,7 +9,7 @@ import dask
 import numpy as np
 from dask.base import is_dask_collection
 
-from wg_dask.ops.interchange import as_dtype, take
+from wg_dask.ops.interchange import NUMPY, as_dtype, kind_of, take
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.runtime.remote import Request
@@ -91,19 +91,33 @@ def from_array(
     extra_bytes: int = 0,
 ) -> View:
     lazy = is_dask_collection(array)
-    array = _as_dask_array(array) if lazy else take(array)
+    given, array = array, _as_dask_array(array) if lazy else _sliceable(array, dtype)
     description = describe(array.shape, as_dtype(array.dtype), dtype, quantize)
     if not copy:
-        if lazy or array.dtype != description.dtype or quantize:
-            raise ArgumentError("copy=False needs a NumPy, CuPy or PyTorch array, and no change of dtype")
+        is_own = (
+            given.dtype.isnative and given.flags.aligned
+            if isinstance(given, np.ndarray)
+            else kind_of(given) is not NUMPY
+        )
+        if lazy or not is_own or array.dtype != description.dtype or quantize:
+            raise ArgumentError("copy=False needs an aligned NumPy, CuPy or PyTorch array, and no change of dtype")
         return _wrap(array, description, placement)
     view = create(description, placement, None, extra_bytes)
     if lazy:
         _store(array, view)
     else:
         for start, stop in view.pieces():
-            view.between(start, stop).load(array[start:stop])
+            view.between(start, stop).load(take(array[start:stop]))
     return view
+
+
+def _sliceable(array: Any, dtype: Any) -> Any:
+    """An array, or else one that lies in a file, as h5py's and Zarr's do, and is best read a piece at a time."""
+    if hasattr(array, "columns") and hasattr(array, "loc") and dtype is not None and is_float(as_dtype(dtype)):
+        # With columns of several types, NumPy would make objects of the values.
+        return take(array.astype({name: float for name, kind in array.dtypes.items() if kind == np.bool_}))
+    is_stored = isinstance(getattr(array, "dtype", None), np.dtype) and hasattr(array, "chunks")
+    return array if is_stored else take(array)
 
 
 def _as_dask_array(collection: Any) -> Any:

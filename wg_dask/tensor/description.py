@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import as_dtype
 from wg_dask.ops.spec import Layout
 from wg_dask.runtime.errors import ArgumentError, DTypeError, LimitError
@@ -34,12 +34,6 @@ def codec_of(dtype: np.dtype[Any]) -> Codec:
 @functools.cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
-
-
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return operator.index(value)
 
 
 @dataclass(frozen=True)
@@ -112,10 +106,6 @@ def partition_plan(rows: int, npartitions: Any) -> tuple[int, ...]:
         raise LimitError(f"npartitions is {count:,}, and the limit is {MOST_SHARDS:,}")
     each = -(-rows // count)
     return tuple(min(i * each, rows) for i in range(count + 1))
-
-
-def ranges(count: int, step: int) -> list[tuple[int, int]]:
-    return [(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def narrow(window: Window, ndim: int, key: Any) -> tuple[Window, int]:

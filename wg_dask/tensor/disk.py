@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from wg_dask.ops.counts import ranges
 from wg_dask.runtime import machine
 from wg_dask.runtime.errors import DiskError, FileFormatError
 from wg_dask.runtime.spill import CHUNK_BYTES, TemporaryFile
 from wg_dask.runtime.store import DISK, store
 from wg_dask.tensor.backing import HostBacking, blank
-from wg_dask.tensor.description import ranges
 from wg_kernels.language import Array
 from wg_kernels.rows.files import transfer_extents
 from wg_kernels.rows.move import PADDING, Rows, move
@@ -158,7 +158,7 @@ class Disk(HostBacking):
         if mapping is None:
             mapping = np.memmap(self.own().path, np.uint8, "r+", shape=(self.count, self.row_bytes))
             self._mapping = weakref.ref(mapping)
-        return np.asarray(memoryview(mapping))
+        return mapping
 
     def overlaps(self, array: Array) -> bool:
         mapping = self._mapping and self._mapping()

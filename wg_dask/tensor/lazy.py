@@ -8,13 +8,14 @@ from typing import Any
 import dask
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 
-from wg_dask.ops.interchange import as_integers, kind_of
+from wg_dask.ops.counts import ranges
+from wg_dask.ops.interchange import as_integers, kind_of, take
 from wg_dask.runtime.errors import StaleError
 from wg_dask.tensor.access import View
 from wg_dask.tensor.creation import from_array
-from wg_dask.tensor.description import ranges
+from wg_dask.tensor.shard import STALE
 from wg_dask.tensor.whole import Placement
 from wg_kernels.targets import get_target
 
@@ -38,14 +39,14 @@ class Snapshot:
 
     def check(self) -> "Snapshot":
         if self.view.whole.versions() != self.versions:
-            raise StaleError("the tensor has been written to since this read of it was made: make the read again")
+            raise StaleError(STALE)
         return self
 
-    def read(self, to_device: bool = False) -> Any:
+    def read(self, to_device: bool = False, *tokens: Any) -> Any:
         values = self.view.read(self.versions)
         return get_target("gpu").xp.asarray(values) if to_device else values
 
-    def gather(self, ids: Any, dtype: Any) -> Any:
+    def gather(self, ids: Any, *tokens: Any, dtype: Any) -> Any:
         return self.view.gather(ids, dtype, self.versions)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,7 +57,7 @@ class Snapshot:
 
 
 def _copied(values: Any) -> Snapshot:
-    return Snapshot.of(from_array(values, Placement(), copy=False))
+    return Snapshot.of(from_array(take(values), Placement(), copy=False))
 
 
 def to_dask_array(view: View) -> Any:
@@ -70,10 +71,10 @@ def to_dask_array(view: View) -> Any:
         for start, stop in ranges(last - first, view.piece_rows)
     ] or [(0, 0)]
     keys = [(name, i, 0)[: view.ndim + 1] for i in range(len(chunks))]
-    graph = {
-        key: Task(key, Snapshot.read, snapshot.between(*rows), on_device)
-        for key, rows in zip(keys, chunks, strict=True)
-    }
+    graph = {key: task for token in view.whole.tokens() for key, task in token.dask.items()}
+    tokens = [*map(TaskRef, graph)]
+    for key, rows in zip(keys, chunks, strict=True):
+        graph[key] = Task(key, Snapshot.read, snapshot.between(*rows), on_device, *tokens)
     sizes = (tuple(stop - start for start, stop in chunks), *((width,) for width in view.row_shape))
     meta = (get_target("gpu").xp if on_device else np).empty((0,) * view.ndim, view.dtype)
     return da.Array(graph, name, sizes, meta=meta)
@@ -93,6 +94,7 @@ def gather_lazily(view: View, ids: Any, dtype: Any) -> Any:
         functools.partial(Snapshot.gather, dtype=dtype),
         (*index, ids.ndim)[: ids.ndim + view.ndim - 1],
         *(source, None, ids, index),
+        *(part for token in view.whole.tokens() for part in (token, None)),
         new_axes=dict(enumerate(view.row_shape, ids.ndim)),
         name=f"gather-{tokenize(snapshot, ids, dtype.name)}",
         meta=meta,

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.input_files import File, find_files
 from wg_dask.ops.interchange import as_bytes
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError
 from wg_dask.runtime.files import PARTIAL, Location
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor.access import Versions, View
-from wg_dask.tensor.description import partition_plan, whole_number
+from wg_dask.tensor.description import partition_plan
 
 _PART = re.compile(r"(.*)_part_[0-9]+_of_([1-9][0-9]*)", re.DOTALL)
 
@@ -85,13 +86,20 @@ def write_part_sets(prefix: Location, views: Mapping[str, View], count: int | No
             marker.check_workers_see()
         for ending, view in views.items():
             write_parts(view, offsets, [drafts[file] for file in files[ending]], versions[ending])
+    except BaseException:
+        for draft in drafts.values():
+            draft.remove()
+        raise
+    finally:
+        extended(prefix, mark).remove()
+    try:
         for file in drafts:
             file.remove()
         for file, draft in drafts.items():
             prefix.fs.mv(draft.path, file.path)
-    finally:
-        for draft in (extended(prefix, mark), *drafts.values()):
-            draft.remove()
+    except BaseException as error:
+        error.add_note(f"The new files are whole: take {mark} off the names that still have it.")
+        raise
 
 
 def write_parts(

@@ -2,21 +2,23 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from wg_dask.ops.counts import ranges
 from wg_dask.ops.interchange import as_bytes
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import Settings
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, StaleError
 from wg_dask.runtime.store import DEVICE, DISK
 from wg_dask.tensor.backing import Backing, Memory, blank
-from wg_dask.tensor.description import Description, Window, codec_of, ranges
+from wg_dask.tensor.description import Description, Window, codec_of
 from wg_dask.tensor.disk import Disk, Segment
 from wg_dask.tensor.shortcuts import Attempt, leaving
-from wg_dask.tensor.values import check_ids, converted, rows_of
+from wg_dask.tensor.values import check_ids, converted, moved, rows_of
 from wg_dask.tensor.workspace import allocating, workspace_of
 from wg_kernels.compiler.recording import size_class
 from wg_kernels.language import Array
@@ -24,7 +26,6 @@ from wg_kernels.rows.codecs import BYTES, quantise
 from wg_kernels.rows.groups import BYTES_PER_ID, Groups
 from wg_kernels.rows.move import PADDING, Rows, check, move
 from wg_kernels.targets import Target, get_target, target_of
-from wg_kernels.targets.base import to_numpy
 
 DISK_WORKSPACE = 1 << 28
 TILE_COPIES = 5
@@ -34,6 +35,7 @@ MOST_TILE_ROWS = 1 << 24
 KEPT_IDS = 1 << 22
 """Scratch for batches up to this size is kept, since allocating it would take as long as using it."""
 CLOSED = "the tensor is closed"
+STALE = "the tensor has been written to since this read of it was made: make the read again"
 
 
 class Shard:
@@ -49,6 +51,8 @@ class Shard:
         self.kept: dict[Any, Any] = {}
         """Scratch and shortcuts, which last as long as the backing does."""
         self.lock = threading.RLock()
+        self.is_borrowed = not isinstance(content, Sequence)
+        self._exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._contexts: list[Any] = []
         self._backing: Backing | None = None
         self.backings = 0
@@ -142,7 +146,7 @@ class Shard:
 
     def _check_version(self, version: int | None) -> None:
         if version is not None and version != self.version:
-            raise StaleError("the tensor has been written to since this read of it was made: make the read again")
+            raise StaleError(STALE)
 
     def begin_write(self, backing: Backing) -> None:
         if backing.read_only or self.codec.header:
@@ -168,11 +172,8 @@ class Shard:
                 return self.raise_on_fault(target, ids, backing.count)
             self.check(ids, window.rows)
             for start, stop in self.tiles(target, len(ids), out.stride):
-                part, into = _absolute(target, ids[start:stop], window), out.between(start, stop)
-                staged = into if in_place else into._replace(data=target.xp.empty(len(into.data), np.uint8))
-                self._read(backing, target, window, part, staged)
-                if not in_place:
-                    _copy_across(staged.data, into.data)
+                with _filled_on(target, out.between(start, stop)) as rows:
+                    self._read(backing, target, window, _absolute(target, ids[start:stop], window), rows)
 
     def _read(self, backing: Backing, target: Target, window: Window, ids: Array, out: Rows) -> None:
         if near := backing.near(target):
@@ -241,12 +242,9 @@ class Shard:
                 as_bytes(result), window.rows, width * dtype.itemsize, BYTES if stored else codec_of(dtype), width
             )
             for start, stop in self.tiles(target, window.rows, out.stride):
-                rows, into = backing.span(window.start + start, window.start + stop), out.between(start, stop)
-                in_place = isinstance(result, target.array_type)
-                staged = into if in_place else into._replace(data=target.xp.empty(len(into.data), np.uint8))
-                move(target, rows if stored else self.view(rows, window), staged)
-                if not in_place:
-                    _copy_across(staged.data, into.data)
+                rows = backing.span(window.start + start, window.start + stop)
+                with _filled_on(target, out.between(start, stop)) as into:
+                    move(target, rows if stored else self.view(rows, window), into)
             return result
 
     def load(self, window: Window, values: Array, stored: bool = False) -> None:
@@ -255,8 +253,7 @@ class Shard:
             self.version += 1
             target, values = self.target if self.location == DEVICE else self.cpu, values.reshape(window.rows, -1)
             for start, stop in self.tiles(target, window.rows, 8 * window.width):
-                part = values[start:stop]
-                part = target.asarray(as_bytes(part)).view(part.dtype).reshape(part.shape)
+                part = moved(target, values[start:stop])
                 with backing.editing(window.start + start, window.start + stop, window.width < self.width) as rows:
                     if stored or self.codec.header:
                         move(target, Rows.of_bytes(part if stored else self._quantised(part)), rows)
@@ -270,12 +267,21 @@ class Shard:
             raise DataError("rows that hold NaN or an infinity cannot be quantised")
         return quantise(xp, values, self.codec.bits)
 
+    def is_exposed(self) -> bool:
+        """Whether a caller holds the rows' own memory on the host."""
+        return bool(self._exposed)
+
     def expose(self, window: Window) -> Array:
         """The window's own memory, in 2-D."""
         with self as backing:
             if self.codec.header:
                 raise ArgumentError("a quantised tensor has no plain memory to share: gather() expands its rows")
-            values = backing.expose().view(self.description.dtype)
+            block = backing.expose()
+            if isinstance(block, np.ndarray) and block.size:
+                # An array of its own, which every view that the caller makes keeps alive.
+                block = np.asarray(block.data)
+                self._exposed[id(block)] = block
+            values = block.view(self.description.dtype)
             return values[window.start : window.stop, window.column : window.column + window.width]
 
 
@@ -284,8 +290,15 @@ def _absolute(target: Target, ids: Array, window: Window) -> Array:
     return target.xp.where(ids < 0, PADDING, ids + window.start) if window.start else ids
 
 
-def _copy_across(source: Array, into: Array) -> None:
-    if isinstance(into, np.ndarray):
-        source.get(out=into)
+@contextlib.contextmanager
+def _filled_on(target: Target, rows: Rows) -> Iterator[Rows]:
+    """The rows if the target can fill them, and else a stand-in that is then copied across."""
+    if isinstance(rows.data, target.array_type):
+        yield rows
+        return
+    staged = target.xp.empty(len(rows.data), np.uint8)
+    yield rows._replace(data=staged)
+    if target.name == "gpu":
+        staged.get(out=rows.data)
     else:
-        into.set(to_numpy(source))
+        rows.data.set(staged)

@@ -30,6 +30,11 @@ class Attempt(NamedTuple):
     writes: bool
 
     @classmethod
+    def of(cls, what: Any, kind: Kind, ids: Operand, rows: Operand, writes: bool) -> "Attempt":
+        """A recording's scratch serves only the counts of its size class."""
+        return cls((what, writes, kind, ids[0], rows[0], size_class(ids[1][0])), kind, (ids, rows), writes)
+
+    @classmethod
     def to_write(cls, what: Any, ids: Any, rows: Any, row_shape: tuple[int, ...]) -> "Attempt | None":
         kind = kind_of(ids)
         first, second = (
@@ -38,7 +43,7 @@ class Attempt(NamedTuple):
         )
         if not (first and second and len(first[1]) == 1 and first[1][0] and second[1] == (*first[1], *row_shape)):
             return None
-        return cls((what, kind, first[0], second[0], size_class(first[1][0])), kind, (first, second), True)
+        return cls.of(what, kind, first, second, True)
 
 
 class _Shortcut(NamedTuple):

@@ -10,18 +10,36 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from wg_dask.ops.counts import ranges
 from wg_dask.ops.input_files import PARQUET_SUFFIXES, File
 from wg_dask.ops.interchange import as_bytes, as_dtype
 from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError, NotFoundError
 from wg_dask.tensor.creation import Source
-from wg_dask.tensor.description import ranges
 from wg_dask.tensor.disk import Segment
 from wg_kernels.language import Array
 from wg_kernels.targets import Target
 
 PARQUET_BUFFER_BYTES = 1 << 16
+LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 MAGIC = {b"\x93NUMPY": ".npy", b"PAR1\x15": ".parquet"}
-FOREIGN_SUFFIXES = (".csv", ".tsv", ".txt", ".npz", ".pt", ".pth", ".pkl", ".h5", ".hdf5", ".safetensors", ".json")
+FOREIGN_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".pkl",
+    ".h5",
+    ".hdf5",
+    ".safetensors",
+    ".json",
+    ".arrow",
+    ".feather",
+    ".orc",
+    ".mat",
+    ".gguf",
+)
 """Read as raw values, these would give nonsense and no error."""
 
 
@@ -96,18 +114,29 @@ class Parquet(NamedTuple):
     columns: tuple[str, ...]
 
     @classmethod
-    def of(cls, file: File, columns: Any) -> "Parquet":
+    def of(cls, file: File, columns: Any, converts: bool) -> "Parquet":
         with file.open() as stream:
             reader = pq.ParquetFile(stream)
-            fields = _chosen(file, reader.schema_arrow, columns)
-            kind, rows = fields[0].type, reader.metadata.num_rows
-            row_shape: tuple[int, ...] = () if isinstance(columns, str) else (len(fields),)
-            if hasattr(kind, "value_type") and len(fields) == 1:
-                first = next(reader.iter_batches(1, columns=[fields[0].name]), None)
-                row_shape, kind = (len(first[0][0].values or ()) if first else 0,), kind.value_type
-        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-            raise file.error(f"column {fields[0].name!r} holds {fields[0].type}, not numbers", kind=DTypeError)
-        return cls(file, (rows, *row_shape), np.dtype(kind.to_pandas_dtype()), tuple(field.name for field in fields))
+            kinds, rows = _chosen(file, reader.schema_arrow, columns), reader.metadata.num_rows
+            (name, kind), *others = kinds.items()
+            row_shape: tuple[int, ...] = () if isinstance(columns, str) else (len(kinds),)
+            if isinstance(kind, LISTS) and not others:
+                first = next(reader.iter_batches(1, columns=[name]), None)
+                size = _stored(first[0]).value_lengths()[0].as_py() if first else getattr(kind, "list_size", 0)
+                if not size:
+                    raise file.error(
+                        f"the first row of {name!r} is missing or empty, so it gives no width", kind=DataError
+                    )
+                row_shape, kinds = (size,), {name: kind.value_type}
+        is_numbers = all(
+            pa.types.is_integer(k) or pa.types.is_floating(k) or pa.types.is_boolean(k) for k in kinds.values()
+        )
+        if not is_numbers or (len(set(kinds.values())) > 1 and not converts):
+            listed = ", ".join(f"{name} ({kind})" for name, kind in list(kinds.items())[:8])
+            problem = "a tensor takes one column of lists, or numbers of one type unless dtype= converts them"
+            raise file.error(f"{problem}: choose with columns= among {listed}", kind=DTypeError)
+        dtype = np.result_type(*(kind.to_pandas_dtype() for kind in kinds.values()))
+        return cls(file, (rows, *row_shape), dtype, tuple(kinds))
 
     def pieces(self, start: int, stop: int, step: int) -> Iterator[Array]:
         with self.file.open() as stream:
@@ -124,8 +153,8 @@ class Parquet(NamedTuple):
     def _values(self, batch: pa.RecordBatch, first_row: int) -> Array:
         arrays = []
         for name in self.columns:
-            column = values = batch[name]
-            if hasattr(column, "flatten"):
+            column = values = _stored(batch[name])
+            if isinstance(column.type, LISTS):
                 sizes = column.value_lengths().fill_null(-1).to_numpy()
                 if len(odd := np.flatnonzero(sizes != self.shape[1])):
                     problem = (
@@ -142,18 +171,19 @@ class Parquet(NamedTuple):
         return None
 
 
-def _chosen(file: File, schema: pa.Schema, columns: Any) -> list[pa.Field]:
+def _chosen(file: File, schema: pa.Schema, columns: Any) -> dict[str, pa.DataType]:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names = [n for n in schema.names if n not in index] if columns is None else np.atleast_1d(columns).tolist()
     if missing := [name for name in names if name not in schema.names]:
         raise file.error(f"has no column {missing[0]!r}; there are {schema.names}", kind=NotFoundError)
-    fields = [schema.field(name) for name in names]
-    kinds = {field.type for field in fields}
-    if len(kinds) != 1 or (len(fields) > 1 and hasattr(fields[0].type, "value_type")):
-        listed = ", ".join(f"{field.name} ({field.type})" for field in fields[:8])
-        problem = f"a tensor takes one column of lists, or columns of one type: choose with columns= among {listed}"
-        raise file.error(problem, kind=DTypeError)
-    return fields
+    if not names:
+        raise file.error("there is no column to read", kind=NotFoundError)
+    return {name: getattr(schema.field(name).type, "storage_type", schema.field(name).type) for name in names}
+
+
+def _stored(column: pa.Array) -> pa.Array:
+    """An extension's plain values: Arrow's own tensors are lists."""
+    return getattr(column, "storage", column)
 
 
 @dataclass
@@ -179,7 +209,7 @@ class Files(Source):
     def of(cls, files: Sequence[File], dim: int | None, dtype: Any, columns: Any) -> "Files":
         def read(file: File) -> Raw | Parquet:
             if file.suffix in PARQUET_SUFFIXES:
-                return Parquet.of(file, columns)
+                return Parquet.of(file, columns, dtype is not None)
             if columns is not None:
                 raise ArgumentError(f"columns= is for Parquet files, and {file} is not one")
             if file.suffix == ".npy":

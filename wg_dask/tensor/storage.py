@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.input_files import File
 from wg_dask.ops.saved_folder import read_manifest, saving, understanding
 from wg_dask.runtime.files import Location
 from wg_dask.tensor.access import Versions, View
 from wg_dask.tensor.creation import create
-from wg_dask.tensor.description import LAYOUTS, PLAIN, Description, whole_number
+from wg_dask.tensor.description import LAYOUTS, PLAIN, Description
 from wg_dask.tensor.parts import write_parts
 from wg_dask.tensor.sources import Files, Raw
 from wg_dask.tensor.whole import Placement
@@ -25,12 +26,10 @@ def _file(data: Location, name: str, part: int) -> Location:
 
 def write_tensor(view: View, data: Location, name: str, versions: Versions) -> dict[str, Any]:
     """Write a file for each shard, and return the tensor's entry in a manifest."""
-    description, offsets = view.whole.description, view.offsets
-    # Some columns of quantised rows are saved as the values that they stand for.
-    stored = view.window.width == description.width and view.ndim == len(description.shape)
+    (description, stored), offsets = view.as_copied(), view.offsets
     write_parts(view, offsets, [_file(data, name, i) for i in range(len(offsets) - 1)], versions, stored)
-    layout = description.layout if stored else PLAIN
-    return {"shape": view.shape, "dtype": view.dtype.name, "layout": layout.code, "parts": np.diff(offsets).tolist()}
+    layout, parts = description.layout.code, np.diff(offsets).tolist()
+    return {"shape": view.shape, "dtype": view.dtype.name, "layout": layout, "parts": parts}
 
 
 def read_tensor(folder: Location, data: Location, name: str, entry: Mapping[str, Any]) -> tuple[Description, Files]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.spec import Layout, TensorSpec
 from wg_dask.runtime.errors import ArgumentError, ResourceError
 from wg_dask.runtime.files import Location
@@ -14,7 +15,7 @@ from wg_dask.runtime.store import DEVICE
 from wg_dask.tensor import creation, lazy, storage
 from wg_dask.tensor.access import View
 from wg_dask.tensor.collection import TableCollection
-from wg_dask.tensor.description import LAYOUTS, Description, narrow, whole_number
+from wg_dask.tensor.description import LAYOUTS, Description, narrow
 from wg_dask.tensor.parts import find_rows, write_part_sets
 from wg_dask.tensor.sources import Files
 from wg_dask.tensor.whole import Placement
@@ -177,7 +178,10 @@ class Tensor(TableCollection):
 
     def __getitem__(self, key: Any) -> "Tensor":
         """A view that shares the tensor's memory: ``t[a:b]``, ``t[a:b, c:d]``, ``t[:, c]`` or ``t[:, None]``."""
-        return Tensor(View(self._view.whole, *narrow(self._view.window, self.ndim, key)), self.root)
+        window, ndim = narrow(self._view.window, self.ndim, key)
+        view, first = Tensor(View(self._view.whole, window, ndim), self.root), window.start - self._view.window.start
+        view.ids = None if self.ids is None else self.ids[first : first + window.rows]
+        return view
 
     def local(self, shard: int | None = None) -> Any:
         """The memory of one shard, or of the rows that this process holds: a CuPy array on the device, else NumPy's.
@@ -274,5 +278,16 @@ class Tensor(TableCollection):
     def __reduce__(self) -> tuple[Any, ...]:
         """On a cluster, a handle to the same rows. Otherwise a copy of the values."""
         if self._view.whole.is_local:
-            return Tensor.from_array, (np.asarray(self), None, "auto", self.sharing, self.partition_sizes)
-        return Tensor, (self._view, self._root)
+            description, stored = self._view.as_copied()
+            return (
+                _copied,
+                (description, self._view.read(stored=stored), stored, self.sharing, self.partition_sizes),
+                {"ids": self.ids},
+            )
+        return Tensor, (self._view, self._root), {"ids": self.ids}
+
+
+def _copied(description: Description, values: Any, stored: bool, sharing: str, sizes: Sequence[int]) -> Tensor:
+    view = creation.create(description, Placement("auto", sharing, sizes))
+    view.load(values, stored)
+    return Tensor(view)

@@ -9,7 +9,7 @@ from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError, Positio
 from wg_dask.tensor.description import codec_of, is_float
 from wg_kernels.language import Array
 from wg_kernels.rows.move import PADDING, Rows, move
-from wg_kernels.targets import target_of
+from wg_kernels.targets import Target, target_of
 
 
 def check_ids(ids: Array, rows: int) -> None:
@@ -38,6 +38,11 @@ def rows_for(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], name: str
         return array
     check_conversion(array.dtype, dtype, name)
     return array if is_float(dtype) else converted(array, dtype)
+
+
+def moved(target: Target, array: Array) -> Array:
+    """An array of any tensor's dtype, contiguous on the target."""
+    return target.asarray(as_bytes(array)).view(array.dtype).reshape(array.shape)
 
 
 def rows_of(array: Array, width: int) -> Rows:

@@ -13,7 +13,7 @@ from dask.utils import format_bytes
 
 from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, LostError, ResourceError
-from wg_dask.runtime.remote import Held, Request, ask, open_slots
+from wg_dask.runtime.remote import Held, Lease, Request, ask, open_slots
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
 from wg_dask.tensor.description import Description, Window, partition_plan
 from wg_dask.tensor.shard import CLOSED, Shard
@@ -67,7 +67,7 @@ class Whole:
     sharing: str
     settings: Settings
     homes: list[Home]
-    leases: list[Any] = field(default_factory=list)
+    lease: Lease | None = None
     """What keeps the workers' slots, in the process that made them."""
     location: str = "auto"
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -86,9 +86,9 @@ class Whole:
         if placement.sharing not in ("auto", "distributed"):
             raise ArgumentError(f"on a cluster, sharing must be 'auto' or 'distributed', not {placement.sharing!r}")
         addresses = [where.workers[i % len(where.workers)] for i in range(len(plan) - 1)]
-        slots, leases = open_slots(current_client(), addresses)
+        slots, lease = open_slots(current_client(), addresses)
         homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=True)]
-        return cls(description, plan, "distributed", where, homes, leases)
+        return cls(description, plan, "distributed", where, homes, lease)
 
     @functools.cached_property
     def is_local(self) -> bool:
@@ -155,6 +155,10 @@ class Whole:
     def versions(self) -> tuple[int, ...]:
         return tuple(self.everywhere(_version))
 
+    def tokens(self) -> list[Any]:
+        """What a lazy task must take as arguments, so that the shards outlast it."""
+        return [self.lease.token()] if self.lease else []
+
     def shares(self, window: Window) -> Iterator[Share]:
         self.shard(0)
         for i, (first, last, _) in enumerate(self.homes):
@@ -173,17 +177,17 @@ class Whole:
 
     def close(self) -> None:
         try:
-            if self.homes and all(lease.client.status == "running" for lease in self.leases):
+            if self.homes and (not self.lease or self.lease.client.status == "running"):
                 self.everywhere(Shard.use, None)
         except LostError:
             pass
         finally:
-            self.homes, self.leases = [], []
+            self.homes, self.lease = [], None
 
     def __getstate__(self) -> dict[str, Any]:
         if self.is_local:
             raise ResourceError("rows that this process holds cannot be sent to another: use threads, or a cluster")
-        return {**vars(self), "leases": []}
+        return {**vars(self), "lease": None}
 
 
 def _fixed(shard: Any, tier: str) -> int:

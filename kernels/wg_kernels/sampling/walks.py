@@ -12,7 +12,7 @@ from wg_kernels.sampling.subsets import below, stretch_holding, weight_between
 from wg_kernels.targets import Target
 
 TRIALS = 32
-"""After so many proposals have been turned down, a step weighs every arc of the row instead."""
+"""Once so many more proposals than it has arcs have been turned down, a step weighs every arc of the row instead."""
 
 
 @helper
@@ -73,7 +73,7 @@ def _walk(
                 previous = walks[at - 2] if steers else 0
                 low = indptr[rows[2 * i + 1] if staged else previous] if steers else 0
                 high = indptr[(rows[2 * i + 1] if staged else previous) + 1] if steers else 0
-                for trial in range(TRIALS):
+                for trial in range(TRIALS + degree):
                     pick = below(
                         stream, 2 * trial, weight_between(running, start, start + degree) if weighted else degree
                     )
@@ -91,7 +91,7 @@ def _walk(
                         share = _bias(indices, low, high, previous, np.int64(indices[arc]), back, near, away)
                         share *= np.float64(weight_between(running, arc, arc + 1)) if weighted else 1.0
                         total += share
-                        if _uniform(stream, 2 * TRIALS + arc - start) * total <= share:
+                        if _uniform(stream, 2 * (TRIALS + degree) + arc - start) * total <= share:
                             end = np.int64(indices[arc])
             walks[at] = end
 
