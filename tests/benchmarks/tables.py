@@ -129,11 +129,9 @@ def device():
 def shapes():
     for width, dtype in [(1, "float32"), (33, "float32"), (100, "float32"), (1024, "float32"), (128, "float16")]:
         ours, peer, _optimizer = trainable((min(ROWS, 2**30 // width), width), dtype)
-        for size in (1024, MILLION):
-            label = f"width {width} {dtype}"
-            gather(label, ours, {"WholeGraph": peer}, size)
-            scatter(label, ours, peer, size)
-            adam(label, ours, peer, size)
+        for work, other in [(gather, {"WholeGraph": peer}), (scatter, peer), (adam, peer)]:
+            for size in (1024, MILLION):
+                work(f"width {width} {dtype}", ours, other, size)
         theirs.destroy_embedding(peer)
         ours.close()
         torch.cuda.empty_cache()

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from wg_kernels.rows.groups import Groups
 from wg_kernels.rows.move import Rows, move
 from wg_kernels.rows.order import in_order
 from wg_kernels.targets.base import to_numpy
@@ -43,3 +44,13 @@ def test_rows_put_in_order_come_from_the_table_or_the_cache(target):
     out, source = xp.ones((len(ids), 20), np.uint8), Rows.of_bytes(xp.asarray(table))
     move(target, source, Rows.of_bytes(out), reads, writes, far=True, cached=xp.asarray(cache.ravel()))
     assert np.array_equal(to_numpy(out), np.where(lines[:, None] >= 0, cache[lines], table[ids] * (ids >= 0)[:, None]))
+
+
+def test_repeats_are_told_from_the_ids_that_they_follow(target):
+    ids, groups = np.random.default_rng(0).zipf(1.3, 100_000) % 5000 - 1, Groups(target, 100_000)
+    own, copied = map(to_numpy, groups.repeats(target.xp.asarray(ids), 5000, target.flags(1)[0]))
+    assert np.array_equal(np.maximum(own, copied), np.arange(len(ids)))
+    assert sorted(ids[(own >= 0) & (ids >= 0)]) == sorted(set(ids) - {-1})
+    leaders = to_numpy(groups.leaders)[copied >= 0]
+    assert (own[leaders] >= 0).all()
+    assert np.array_equal(ids[leaders], ids[copied >= 0])

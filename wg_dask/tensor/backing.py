@@ -10,9 +10,11 @@ import numpy as np
 
 from wg_dask.runtime import machine
 from wg_dask.runtime.store import DEVICE, HOST, store
+from wg_kernels.compiler.recording import size_class
 from wg_kernels.language import Array
 from wg_kernels.rows.codecs import BYTES
-from wg_kernels.rows.move import Rows, move
+from wg_kernels.rows.groups import Groups
+from wg_kernels.rows.move import Rows, move, unused
 from wg_kernels.rows.order import in_order
 from wg_kernels.targets import Target, target_of
 from wg_kernels.targets.base import to_numpy
@@ -146,6 +148,12 @@ class Memory(HostBacking):
     def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         if self.suits(target):
             move(target, self._rows, out, ids, writes, fault)
+        elif self._mapped and writes is None and len(ids) > ORDERED_FROM:
+            # A GPU caches nothing that crosses the link, so a row that repeats is fetched once and then copied.
+            groups = Groups(target, size_class(len(ids)))
+            own, copied = groups.repeats(ids, self.count, unused(target, np.int32) if fault is None else fault)
+            self.read(target, ids, out, own, fault)
+            move(target, out._replace(count=groups.capacity), out, groups.leaders, copied)
         elif self._mapped:
             move(target, self._mapped, out, *self._in_order(target, ids, writes), fault, far=True)
         else:

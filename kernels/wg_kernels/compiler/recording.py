@@ -24,7 +24,7 @@ def size_class(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def scratch(target: Target, count: int, dtype: type[np.generic]) -> Array:
+def scratch_for(target: Target, count: int, dtype: type[np.generic]) -> Array:
     """An empty array that, under a recording, has room behind it for any count of its size class."""
     return target.xp.empty(size_class(count) if current.get() else count, dtype)[:count]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.compiler.recording import scratch
+from wg_kernels.compiler.recording import scratch_for
 from wg_kernels.language import (
     Array,
     In,
@@ -188,7 +188,7 @@ class Lines:
 
     def find(self, ids: Array, is_use: bool) -> tuple[Array, Array]:
         """Each id's line, and each id that is a row but has none; -1 for the others. A use must go on to `choose`."""
-        found = scratch(self.target, len(ids), np.int64), scratch(self.target, len(ids), np.int64)
+        found = scratch_for(self.target, len(ids), np.int64), scratch_for(self.target, len(ids), np.int64)
         arguments = ids, self._table_rows, self.tags, self._sets, len(self._heat) * is_use, self._heat, self._tally
         _find(self.target, len(ids), *arguments, *found, work=8 * len(ids), like=ids.dtype)
         return found
@@ -196,7 +196,7 @@ class Lines:
     def choose(self, absent: Array) -> tuple[Array, Array]:
         """The line that each absent row deserves, and the changed row that it would push out; or -1."""
         target, count, heads = self.target, len(absent), self._heads
-        links, *found = (scratch(target, count, dtype) for dtype in (np.int32, np.int64, np.int64))
+        links, *found = (scratch_for(target, count, dtype) for dtype in (np.int32, np.int64, np.int64))
         _prepare(target, count, absent, self._sets, heads, self._tally, *found, like=())
         _queue(target, count, absent, self._sets, heads, links, like=())
         arguments = absent, heads, links, self.tags, self._sets, self._heat, len(self._heat), self.dirty

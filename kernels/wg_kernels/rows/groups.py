@@ -7,7 +7,7 @@ import numpy as np
 from wg_kernels.arrays import clear
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.compiler.recording import size_class
+from wg_kernels.compiler.recording import scratch_for, size_class
 from wg_kernels.language import Array, In, Out, compare_swap, fetch_add, fetch_max, fresh, items
 from wg_kernels.rows.move import PADDING
 from wg_kernels.targets import Target
@@ -66,6 +66,14 @@ def _keep_last(ids: In[np.integer[Any]], scratch: In[np.int32], leaders: In[np.i
 
 
 @kernel
+def _tell_apart(leaders: In[np.int32], own: Out[np.int64], copied: Out[np.int64]) -> None:
+    for i in items():
+        follows = leaders[i] >= 0 and leaders[i] != i
+        own[i] = PADDING if follows else i
+        copied[i] = i if follows else PADDING
+
+
+@kernel
 def _place(scratch: Out[np.int32], starts: Out[np.int32]) -> None:
     for i in items():
         if scratch[HEAD + i] > 0:
@@ -110,6 +118,13 @@ class Groups:
         self._lead(ids, rows, True, fault)
         _keep_last(self.target, len(ids), ids, self.scratch, self.leaders, self._last, like=ids.dtype)
         return self._last[: len(ids)]
+
+    def repeats(self, ids: Array, rows: int, fault: Array) -> tuple[Array, Array]:
+        """The index of each id that follows no leader, and that of each that does, with padding for the others."""
+        self._lead(ids, rows, True, fault)
+        own, copied = scratch_for(self.target, len(ids), np.int64), self._last[: len(ids)]
+        _tell_apart(self.target, len(ids), self.leaders, own, copied, like=())
+        return own, copied
 
     def collect(self, ids: Array, rows: int, fault: Array) -> None:
         """List the ``scratch[HEAD + i]`` followers of each leader ``i`` in ``followers``, from ``starts[i]`` on."""

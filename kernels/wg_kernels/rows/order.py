@@ -10,7 +10,7 @@ import numpy as np
 
 from wg_kernels.arrays import clear
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.compiler.recording import Fixed, scratch
+from wg_kernels.compiler.recording import Fixed, scratch_for
 from wg_kernels.language import Array, In, Int, Out, fetch_add, helper, items, lane, lane_bits
 from wg_kernels.prefix import LANES, lanes_before
 from wg_kernels.rows.move import ELSEWHERE, PADDING, unused
@@ -70,8 +70,8 @@ def _arrange(
 def in_order(target: Target, ids: Array, rows: int, partners: Array = None, lines: Array = None) -> tuple[Array, Array]:
     """The ids, and their ``partners`` or else their indices. An id with a line in a cache becomes that, for `move`."""
     count, nothing, shift = len(ids), unused(target, np.int64), (max(rows - 1, 0) // BUCKETS).bit_length()
-    counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch(target, count, np.int32)
-    found = scratch(target, count, np.int64), scratch(target, count, np.int64)
+    counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch_for(target, count, np.int32)
+    found = scratch_for(target, count, np.int64), scratch_for(target, count, np.int64)
     clear(target, counts, BUCKETS)
     _count(target, count, ids, rows, shift, counts, ranks, like=ids.dtype)
     _add_up(target, Fixed(1), counts, lanes=LANES, like=())
