@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from wg_dask.graph.transform_reduce import transform_reduce_e_by_src_key as transform_reduce_e_by_src_key
     from wg_dask.io.read import read_edges as read_edges
     from wg_dask.ops.explain import explain as explain
+    from wg_dask.runtime.communicator import Communicator as Communicator
     from wg_dask.runtime.errors import WgError as WgError
     from wg_dask.runtime.stats import memory_stats as memory_stats
     from wg_dask.sampling.aggregate import aggregate_neighbors as aggregate_neighbors
@@ -47,6 +48,7 @@ _MODULES = {
     "graph.transform_reduce": ["transform_reduce_e_by_dst_key", "transform_reduce_e_by_src_key"],
     "io.read": ["read_edges"],
     "ops.explain": ["explain"],
+    "runtime.communicator": ["Communicator"],
     "runtime.errors": ["WgError"],
     "runtime.stats": ["memory_stats"],
     "sampling.aggregate": ["aggregate_neighbors"],

@@ -35,7 +35,11 @@ def test_training_on_workers_matches_the_model(client, location, tmp_path):
 
 
 def test_reads_writes_and_lazy_reads(client):
-    t, model, ids = wg.Tensor.from_array(da.from_array(TABLE, 7), npartitions=[10, 0, 40]), TABLE.copy(), [49, 0, 9, 0]
+    t, model, ids = (
+        wg.Tensor.from_array(da.from_array(TABLE, 7), sharing="distributed", npartitions=[10, 0, 40]),
+        TABLE.copy(),
+        [49, 0, 9, 0],
+    )
     assert t.sharing == "distributed"
     lazy = t.gather(da.from_array(np.array(ids), 3))
     assert_same(lazy.compute(), model[ids])

@@ -1,20 +1,23 @@
 """Keep the rows that are asked for most in the fastest tier, in front of a table in a slower one."""
 
 import contextlib
+import functools
 import numbers
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wg_dask.runtime.errors import ArgumentError
+from wg_dask.runtime.remote import Held, Request
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_dask.tensor.backing import Backing
+from wg_dask.tensor.readers import Reader
 from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.whole import Whole
 from wg_kernels.language import Array
 from wg_kernels.rows.cache import LINE_OVERHEAD, WAYS, Lines
-from wg_kernels.rows.move import Rows
+from wg_kernels.rows.move import PADDING, Rows
 from wg_kernels.targets import Target
 
 ACCESSES = ("readonly", "readwrite")
@@ -33,6 +36,9 @@ class Cache:
     access
         With ``"readwrite"``, a write to a cached row reaches the table only when it must.
         With ``"readonly"`` it goes straight through.
+    scope
+        On a cluster, ``"host"``: the workers share one cache, of which each holds the part for its own shards.
+        ``"device"``: each has a whole one, to which no write is held back.
 
     Examples
     --------
@@ -45,12 +51,15 @@ class Cache:
 
     ratio: float = 0.1
     access: str = "readwrite"
+    scope: str = "host"
 
     def __post_init__(self) -> None:
         if not isinstance(self.ratio, numbers.Real) or not 0 < self.ratio <= 1:
             raise ArgumentError(f"ratio must be above 0 and at most 1, not {self.ratio!r}")
         if self.access not in ACCESSES:
             raise ArgumentError(f"access must be 'readonly' or 'readwrite', not {self.access!r}")
+        if self.scope not in ("host", "device"):
+            raise ArgumentError(f"scope must be 'host' or 'device', not {self.scope!r}")
 
 
 class CacheStats(NamedTuple):
@@ -124,6 +133,11 @@ class Cached(Backing):
         target.wait()
         self._has_changes = False
 
+    def forget(self, ids: Array) -> None:
+        with self._shard.allocating(self.lines.target):
+            lines, _ = self.lines.find(self.lines.target.asarray(ids), is_use=False)
+            self.lines.tags[lines[lines >= 0]] = PADDING
+
     def drop(self) -> None:
         self.flush()
         self.lines.forget()
@@ -154,17 +168,44 @@ def fastest_tier(device_memory: int) -> str:
 def install(wholes: list[Whole], cache: Cache | None) -> None:
     """Give the tensors this cache, or none, in the place of any that they have."""
     for whole in wholes:
-        whole.everywhere(_install, None)
-    tier = fastest_tier(wholes[0].settings.device_memory)
-    if cache and (slower := [whole for whole in wholes if whole.location != tier]):
+        _install_in(whole, None)
+    tier, first = fastest_tier(wholes[0].settings.device_memory), wholes[0]
+    if cache and cache.scope == "device" and not first.is_local:
+        # The states are read only by their owners, and a row from another worker is slow even from its fastest tier.
+        first.check_room(
+            tier, cache.ratio * (first.description.row_bytes + LINE_OVERHEAD) * len(first.readers), f"{cache}"
+        )
+        _install_in(first, cache)
+    elif cache and (slower := [whole for whole in wholes if whole.location != tier]):
         row_bytes = sum(whole.description.row_bytes + LINE_OVERHEAD for whole in slower)
-        wholes[0].check_room(tier, cache.ratio * row_bytes, f"a cache with ratio={cache.ratio}")
+        first.check_room(tier, cache.ratio * row_bytes, f"a cache with ratio={cache.ratio}")
         for whole in slower:
-            whole.everywhere(_install, cache)
+            _install_in(whole, cache)
 
 
-def _install(shard: Shard, cache: Cache | None) -> None:
+def _install_in(whole: Whole, cache: Cache | None) -> None:
+    """In such an order that no worker ever reads past a cache that holds changes, or keeps one that is not told."""
+    is_own = cache is not None and cache.scope == "device" and not whole.is_local
+    whole.ask([Request(Reader.use, (slot, False)) for slot in whole.readers])
+    whole.everywhere(_install, None if is_own else cache, whole.readers if is_own else ())
+    if is_own or not cache:
+        wrap = cache and functools.partial(Cached, cache=cache)
+        whole.ask([Request(Reader.use, (slot, True, wrap)) for slot in whole.readers])
+
+
+def everywhere(whole: Whole, function: Callable[[Shard, bool], Any], flag: bool) -> list[Any]:
+    """``function`` on every shard that may have a cache."""
+    on_readers = whole.ask([Request(_on_reader, (slot, function, flag)) for slot in whole.readers])
+    return [*whole.everywhere(function, flag), *filter(None, on_readers)]
+
+
+def _on_reader(reader: Reader, function: Callable[[Shard, bool], Any], flag: bool) -> Any:
+    return reader.shard and function(reader.shard, flag)
+
+
+def _install(shard: Shard, cache: Cache | None, listeners: Sequence[Held]) -> None:
     with shard as backing:
+        shard.listeners = listeners
         if isinstance(backing, Cached):
             backing.flush()
             backing = backing.inner

@@ -12,6 +12,7 @@ from wg_dask.embedding import checkpoint, update
 from wg_dask.embedding.cache import Cache, CacheStats
 from wg_dask.embedding.nearest import nearest
 from wg_dask.embedding.optimizers import Optimizer
+from wg_dask.embedding.steps import step_rows
 from wg_dask.embedding.tables import Random, make_states, state_bytes
 from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import take
@@ -93,7 +94,9 @@ class Embedding(TableCollection):
         self, table: Tensor, saved: Mapping[str, Source], notes: checkpoint.Notes, cache: Cache | None
     ) -> None:
         self._table, self._view, self._optimizer = table, table._view, notes.optimizer
-        self._steps, self.extra, self.ids = notes.steps, notes.extra, _check_ids(notes.ids, len(table))
+        if notes.steps:
+            self._view.whole.everywhere(update.count_steps, notes.steps)
+        self.extra, self.ids = notes.extra, _check_ids(notes.ids, len(table))
         if self.ids is None:
             self.ids = table.ids
         table.ids = self.ids
@@ -165,7 +168,8 @@ class Embedding(TableCollection):
             raise DTypeError(f"extra must be bytes, not {type(extra).__name__}")
         folder = Location.of(path, storage_options)
         with self._lock:
-            notes = checkpoint.Notes(self._optimizer, self._steps, self.ids, None if extra is None else bytes(extra))
+            steps = max(self.table._view.whole.everywhere(update.count_steps, 0))
+            notes = checkpoint.Notes(self._optimizer, steps, self.ids, None if extra is None else bytes(extra))
             checkpoint.save(folder, self._view, self._state_views(), notes)
         self._saved_at(folder)
 
@@ -178,18 +182,18 @@ class Embedding(TableCollection):
         """The rows with these ids, as `Tensor.gather` gives them."""
         return self.table.gather(ids, dtype)
 
-    def apply_gradients(self, ids: Any, gradients: Any, lr: float | None = None) -> None:
+    def apply_gradients(self, ids: Any, gradients: Any, lr: float | None = None, comm: Any = None) -> None:
         """Sum the gradients of each id, and step its row once. A bad id or shape changes nothing.
 
-        ``lr``, if given, takes the place of the optimizer's for this step.
+        ``lr``, if given, takes the place of the optimizer's for this step. With ``comm``, all its ranks must call
+        this, and their gradients are summed into one step.
         """
         table, optimizer = self.table._view, self._optimizer
         if optimizer is None:
             raise ArgumentError("the embedding has no optimizer: make it with one, such as wg.Adam(lr=0.01)")
         step = (optimizer if lr is None else replace(optimizer, lr=lr)).step
         with self._lock:
-            update.step_rows(table, self._states, ids, gradients, step, np.uint64(self._steps))
-            self._steps += 1
+            step_rows(table, self._states, ids, gradients, step, comm)
 
     def nearest(self, vectors: Any, k: int = 10, metric: str = "cosine") -> tuple[Any, Any]:
         """For each vector, the ``k`` rows with the highest ``"cosine"`` or ``"dot"`` product, and those scores.
@@ -238,16 +242,16 @@ class Embedding(TableCollection):
     def writeback(self) -> None:
         """Write the cache's changed rows to the table. No result depends on it."""
         for whole in self._wholes():
-            whole.everywhere(caching.flush, False)
+            caching.everywhere(whole, caching.flush, False)
 
     def drop_cache(self) -> None:
         """Write back the cache, and empty it."""
         for whole in self._wholes():
-            whole.everywhere(caching.flush, True)
+            caching.everywhere(whole, caching.flush, True)
 
     def cache_stats(self, reset: bool = False) -> CacheStats:
         """The ``capacity`` of the table's cache, and its ``hits``, ``misses`` and ``hit_rate`` since any reset."""
-        return CacheStats(*map(sum, zip(*self._wholes()[0].everywhere(caching.stats, reset), strict=True)))
+        return CacheStats(*map(sum, zip(*caching.everywhere(self._wholes()[0], caching.stats, reset), strict=True)))
 
     def close(self) -> None:
         """Free the table, the states and the cache. A table that was given as a `Tensor` is left open, and current."""

@@ -57,7 +57,9 @@ def make_states(table: View, optimizer: Optimizer | None, saved: Mapping[str, So
         return None
     rows, dim = table.shape
     description = Description.check((rows, optimizer.state_width(dim)), np.float32)
-    states = Whole.reserve(description, Placement("auto", whole.sharing, np.diff(whole.plan)), whole.settings)
+    states = Whole.reserve(
+        description, Placement("auto", "auto" if whole.is_local else "distributed", np.diff(whole.plan)), whole.settings
+    )
     states.allocate(states.choose_location("auto", description.row_bytes, fastest=whole.location))
     view = View.of(states)
     for name, columns in optimizer.state_columns(dim).items():

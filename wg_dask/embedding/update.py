@@ -1,62 +1,45 @@
-"""Apply a batch of gradients to each shard of a table, and to the shard of states beside it."""
-
-from typing import Any
+"""Apply a batch of gradients to one shard of a table, and to the shard of states beside it."""
 
 import numpy as np
 
-from wg_dask.ops.interchange import as_integers, take
 from wg_dask.runtime.errors import LimitError
-from wg_dask.runtime.remote import Request
-from wg_dask.tensor import shortcuts
-from wg_dask.tensor.access import View
 from wg_dask.tensor.backing import Backing, blank
 from wg_dask.tensor.description import Window
 from wg_dask.tensor.shard import Shard
 from wg_dask.tensor.shortcuts import Attempt, leaving
-from wg_dask.tensor.values import converted, moved, rows_for
+from wg_dask.tensor.values import converted, moved
 from wg_kernels.language import Array
 from wg_kernels.rows.groups import BYTES_PER_ID
 from wg_kernels.rows.step import Batch, Step, Weights, step_in_place, step_staged, sums_size
 from wg_kernels.targets import Target
-from wg_kernels.targets.base import NO_CONTEXT, to_numpy
+from wg_kernels.targets.base import NO_CONTEXT
 
 MOST_IDS = 1 << 28
 FLOAT32 = np.dtype(np.float32)
 
 
-def step_rows(table: View, states: View | None, ids: Any, gradients: Any, step: Step, key: np.uint64) -> None:
-    whole, attempt = table.whole, None
-    if whole.is_local:
-        shards = whole.shard(0), states.whole.shard(0) if states else None
-        attempt = Attempt.to_write(step.rule, ids, gradients, table.row_shape)
-        if attempt and shortcuts.take(attempt, *shards, (key, *step[1:])):
-            return
-    given = take(ids)
-    flat, values = as_integers(given, "ids"), rows_for(gradients, given.shape + table.row_shape, FLOAT32, "gradients")
-    if whole.is_local:
-        return _apply(*shards, flat, values, step, key, 0, attempt)
-    values, requests = to_numpy(values).reshape(len(flat), table.window.width), []
-    for (home, _, start), picks, rows in whole.route(table.window, flat):
-        shards = whole.shard(home), states.whole.shard(home) if states else None
-        requests.append(Request(_apply, (*shards, rows, values[picks], step, key, start)))
-    whole.ask(requests)
+def count_steps(table: Shard, more: int) -> int:
+    """Every shard counts every step, which seeds the rounding of half floats."""
+    with table:
+        table.steps += more
+        return table.steps
 
 
-def _apply(
+def apply(
     table: Shard,
     state: Shard | None,
     ids: Array,
     gradients: Array,
     step: Step,
-    key: np.uint64,
     origin: int,
     attempt: Attempt | None = None,
 ) -> None:
-    """``key`` and each row's number past ``origin`` decide how half floats round. A bad id changes nothing."""
+    """``origin`` is the number of the shard's first row. A bad id changes nothing."""
     if len(ids) > MOST_IDS:
         raise LimitError(f"a step has {len(ids):,} ids, and the limit is {MOST_IDS:,}")
     with table as rows, state or NO_CONTEXT as states:
         table.begin_write(rows)
+        key = np.uint64(table.steps)
         target = table.target_for(rows, gradients)
         if states and not states.suits(target) and target is table.cpu:
             target = table.target
@@ -76,6 +59,7 @@ def _apply(
             table.raise_on_fault(summer, ids, rows.count)
             with table.writing(target, ids, rows.count, state):
                 _step_in_tiles(table, target, [rows, *filter(None, [states])], batch, step, key, origin)
+        table.steps += 1
 
 
 def _batch(table: Shard, target: Target, ids: Array, gradients: Array, copy: bool) -> Batch:

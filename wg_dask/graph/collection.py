@@ -19,6 +19,9 @@ class GraphCollection(DaskMethodsMixin):
     __dask_scheduler__ = staticmethod(dask.threaded.get)
     __dask_optimize__ = staticmethod(dont_optimize)
 
+    stays_with_client = True
+    """The ranks of a `Communicator` get a handle, not a copy."""
+
     def __init__(self, state: GraphState) -> None:
         self._state = state
 

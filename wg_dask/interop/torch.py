@@ -9,6 +9,7 @@ import torch
 
 from wg_dask.embedding import embedding
 from wg_dask.runtime.errors import ArgumentError, DTypeError
+from wg_dask.runtime.ranks import current_communicator
 
 
 class Embedding(torch.nn.Module):
@@ -88,9 +89,11 @@ class Optimizer(torch.optim.Optimizer):
     """Steps every trainable `Embedding` within some modules, each by its own optimizer.
 
     Each table is a parameter group with an ``lr``, so PyTorch's schedulers work. A step uses up its gradients.
+    Among the ranks of ``comm``, by default those of the present run, it takes the mean of theirs, as DDP does.
     """
 
-    def __init__(self, *modules: torch.nn.Module) -> None:
+    def __init__(self, *modules: torch.nn.Module, comm: Any = None) -> None:
+        self._comm = comm or current_communicator()
         if not all(isinstance(module, torch.nn.Module) for module in modules):
             raise DTypeError("Optimizer takes modules, not their parameters")
         self._lookups: dict[int, list[Embedding]] = {}
@@ -99,6 +102,14 @@ class Optimizer(torch.optim.Optimizer):
                 self._lookups.setdefault(id(lookup.table), []).append(lookup)
         if not self._lookups:
             raise ArgumentError("the modules hold no wg_dask Embedding that has an optimizer")
+        ranks = (
+            self._comm.size if self._comm else torch.distributed.is_initialized() and torch.distributed.get_world_size()
+        )
+        if ranks > 1 and not (self._comm and all(not m[0].table._view.whole.is_local for m in self._lookups.values())):
+            raise ArgumentError(
+                "the ranks do not share this embedding, so their copies would drift apart: make it on the client, "
+                "and train in Communicator.run"
+            )
         # Tensors with no gradient, so that a GradScaler, which could not unscale ours, refuses to step.
         firsts = [lookups[0] for lookups in self._lookups.values()]
         super().__init__(
@@ -110,9 +121,16 @@ class Optimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group, lookups in zip(self.param_groups, self._lookups.values(), strict=True):
             # All of a table's lookups make one step, as they would for a dense parameter.
-            if collected := [pair for lookup in lookups for pair in lookup.gradients]:
-                ids, gradients = (_joined(tensors) for tensors in zip(*collected, strict=True))
-                lookups[0].table.apply_gradients(ids, gradients, float(group["lr"]))
+            table, collected = lookups[0].table, [pair for lookup in lookups for pair in lookup.gradients]
+            ranks, nothing = (
+                self._comm.size if self._comm else 1,
+                (torch.zeros(0).long(), torch.zeros(0, table.shape[1])),
+            )
+            if collected or ranks > 1:
+                ids, gradients = (_joined(tensors) for tensors in zip(*collected or [nothing], strict=True))
+                table.apply_gradients(
+                    ids, gradients.float() / ranks if ranks > 1 else gradients, float(group["lr"]), self._comm
+                )
                 for lookup in lookups:
                     lookup.zero_grad()
         return loss

@@ -5,6 +5,7 @@ import sys
 import time
 import weakref
 from collections import Counter
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,10 @@ class Settings:
         return min(self.host_memory // 2, self.device_memory * 7 // 10 or self.host_memory)
 
 
+inherited: ContextVar[Settings | None] = ContextVar("inherited", default=None)
+"""The client's settings, on a thread that runs as one of its ranks."""
+
+
 def option(name: str) -> Any:
     return dask.config.get(f"wg-dask.{name}", DEFAULTS[name])
 
@@ -66,6 +71,8 @@ def current_client() -> Any:
 
 def settings(here: bool = False) -> Settings:
     """The settings for a call made now; with ``here``, for one that stays in this process."""
+    if given := inherited.get():
+        return given
     device = option("device")
     if device not in ("auto", "cpu", "gpu"):
         raise ArgumentError(f"wg-dask.device must be 'auto', 'cpu' or 'gpu', not {device!r}")
@@ -89,6 +96,10 @@ def settings(here: bool = False) -> Settings:
         dask.config.get("temporary-directory", None),
         tuple(sorted(machines)) if client else (),
     )
+
+
+def worker_machines(client: Any) -> dict[str, machine.Machine]:
+    return _cluster(client, option("device") != "cpu")
 
 
 def _budget(name: str) -> int | None:

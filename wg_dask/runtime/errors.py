@@ -99,3 +99,9 @@ class LostError(WgError, RuntimeError):
     """Data that only one worker held is gone."""
 
     code = "lost-shard"
+
+
+class RankError(WgError, RuntimeError):
+    """Another rank of the group has failed, or has gone."""
+
+    code = "rank-failed"

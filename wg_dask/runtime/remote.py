@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sys
+import threading
 import types
 import uuid
 import weakref
@@ -20,6 +21,7 @@ HANDLER = "wg_dask_call"
 PATIENCE_SECONDS = 1
 LINGER_SECONDS = 0.2
 
+_writes = threading.local()
 _slots: "weakref.WeakValueDictionary[str, _Slot]" = weakref.WeakValueDictionary()
 # Calls have threads of their own, since the tasks that make them may fill the worker's. A call may wait
 # for another, so none must ever wait for a thread; they are started only as they are needed.
@@ -138,6 +140,17 @@ def ask(requests: Sequence[Request]) -> list[Any]:
     return [reply.value for reply in replies]
 
 
+def write_id(sending: str) -> tuple[Any, int] | None:
+    """Within a Dask task: its name, and how many writes it has made. Should Dask run it again, these repeat."""
+    state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
+    if state is None or getattr(state, "key", None) is None:
+        return None
+    if getattr(_writes, "run", None) != (run := (state.key, getattr(state, "start_time", None))):
+        _writes.run, _writes.count = run, 0
+    _writes.count += 1
+    return (sending, state.key), _writes.count
+
+
 def _client() -> Any:
     with contextlib.suppress(KeyError, ValueError):
         return sys.modules["distributed"].default_client()
@@ -145,6 +158,17 @@ def _client() -> Any:
 
 
 async def _send(caller: Any, request: Request) -> _Reply:
+    """Dask would try for half a minute to reach a worker that has died, so a slow call asks if it is still there."""
+    call, address = asyncio.ensure_future(_exchange(caller, request)), request.arguments[0].address
+    while not (await asyncio.wait([call], timeout=PATIENCE_SECONDS))[0]:
+        with contextlib.suppress(OSError):
+            if not await caller.scheduler.ncores(workers=[address]):
+                call.cancel()
+                return _Reply(error=LostError(f"worker {address}, which holds a shard, has left the cluster"))
+    return call.result()
+
+
+async def _exchange(caller: Any, request: Request) -> _Reply:
     from distributed.protocol import to_serialize
 
     address, message = request.arguments[0].address, {"request": to_serialize(request)}

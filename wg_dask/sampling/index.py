@@ -15,6 +15,7 @@ from wg_dask.runtime import machine
 from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.runtime.node import same
+from wg_dask.runtime.ranks import Lent
 from wg_dask.runtime.schedule import fetch
 from wg_dask.sampling.topology import Topology, build_topology
 from wg_dask.sampling.vertices import Vertices
@@ -56,15 +57,18 @@ _building = threading.RLock()
 
 def _cache(g: GraphState) -> dict[Any, Any]:
     """What has been built for the graph under the present settings, which it is quicker not to resolve."""
-    options = dask.config.config.get("wg-dask") or {}
-    now = [options.get(name) for name in PLACING], getattr(current_client(), "id", None)
+    options, client = dask.config.config.get("wg-dask") or {}, current_client()
+    # The workers too: an index that has lost a shard is simply built again.
+    now = [options.get(name) for name in PLACING], client and (client.id, settings().workers)
     made_under, cache = _held.get(g, (None, {}))
     if made_under != now:
         _, cache = _held[g] = now, {}
     return cache
 
 
-def vertices_of(g: Graph) -> Vertices:
+def vertices_of(g: Graph | Lent) -> Vertices:
+    if isinstance(g, Lent):
+        return g.remembered(vertices_of)
     state = state_of(g)
     cache = _cache(state)
     if Vertices not in cache:
@@ -72,7 +76,9 @@ def vertices_of(g: Graph) -> Vertices:
     return cache[Vertices]
 
 
-def index_of(g: Graph, direction: str, weight: str | None) -> Index:
+def index_of(g: Graph | Lent, direction: str, weight: str | None) -> Index:
+    if isinstance(g, Lent):
+        return g.remembered(index_of, direction, weight)
     state = state_of(g)
     if direction not in ("out", "in"):
         raise ArgumentError(f"direction must be 'out' or 'in', not {direction!r}")

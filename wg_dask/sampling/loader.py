@@ -1,6 +1,7 @@
 """Mini-batches for training: samples with their features, made ahead while the model runs."""
 
 import collections
+import contextvars
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -141,7 +142,8 @@ class NeighborLoader:
     def _epoch_from(self, seed: int, epoch: int, first: int) -> Iterator[Batch]:
         order = self._seeds[shuffled(len(self._seeds), key_of(seed, epoch))] if self._shuffle else self._seeds
         own, count, size = order[self._rank :: self._ranks], len(self), self._batch_size
-        aside = self._kind.aside()
+        # The context says which worker this is, if it is one.
+        aside, context = self._kind.aside(), contextvars.copy_context()
 
         def make(number: int) -> tuple[Batch, Any]:
             # A rank with one seed more than another has it in its last batch.
@@ -155,7 +157,8 @@ class NeighborLoader:
             try:
                 for number in range(first, count):
                     ahead.extend(
-                        thread.submit(make, n) for n in itertools.islice(numbers, self._prefetch + 1 - len(ahead))
+                        thread.submit(context.run, make, n)
+                        for n in itertools.islice(numbers, self._prefetch + 1 - len(ahead))
                     )
                     batch = self._hand_over(*ahead.popleft().result())
                     self._epoch, self._next = (epoch, number + 1) if number + 1 < count else (epoch + 1, 0)

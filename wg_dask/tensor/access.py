@@ -9,7 +9,7 @@ import numpy as np
 
 from wg_dask.ops.counts import ranges
 from wg_dask.ops.interchange import as_dtype, as_integers, kind_of, take
-from wg_dask.runtime.remote import Request
+from wg_dask.runtime.remote import Request, write_id
 from wg_dask.tensor import shortcuts
 from wg_dask.tensor.description import PLAIN, Description, Window, codec_of, is_float
 from wg_dask.tensor.shard import Shard
@@ -17,6 +17,7 @@ from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import check_conversion, converted, rows_for, rows_of
 from wg_dask.tensor.whole import Whole
 from wg_dask.tensor.workspace import workspace_of
+from wg_dask.tensor.writes import write_once
 from wg_kernels.language import Array
 from wg_kernels.rows.move import Rows
 from wg_kernels.targets import Target
@@ -80,9 +81,9 @@ class View:
 
     def reachable(self, target: Target) -> Array:
         """A whole 1-D tensor as an array that the target's kernels can address, if only over a link; or None."""
-        if not self.whole.is_local:
+        if (shard := self.whole.reader()) is None:
             return None
-        with self.whole.shard(0) as backing:
+        with shard as backing:
             rows = backing.reachable(target)
         return None if rows is None else rows.data.view(self.dtype)
 
@@ -101,9 +102,11 @@ class View:
 
     def gather(self, ids: Any, dtype: Any = None, versions: Versions = None) -> Any:
         kind, dtype = kind_of(ids), self.dtype if dtype is None else self.result_dtype(dtype)
-        if not self.whole.is_local or (dtype != self.dtype and not is_float(dtype)):
+        # Only a shard's owner knows its version.
+        shard = None if versions and not self.whole.is_local else self.whole.reader()
+        if shard is None or (dtype != self.dtype and not is_float(dtype)):
             return kind.give(converted(self._gather_copy(kind.take(ids), dtype, versions), dtype))
-        shard, attempt, first = self.whole.shard(0), None, None if versions else kind.operand(ids)
+        attempt, first = None, None if versions else kind.operand(ids)
         if first and len(first[1]) == 1 and first[1][0]:
             result, second = kind.empty((*first[1], *self.row_shape), dtype)
             attempt = Attempt.of(self.window, kind, first, second, False)
@@ -119,9 +122,8 @@ class View:
     def _gather_copy(self, ids: Array, dtype: np.dtype[Any], versions: Versions) -> Array:
         """Rows that the caller must still convert, if they are integers, or move to where the ids are."""
         whole, flat, width = self.whole, as_integers(ids, "ids"), self.window.width
-        if whole.is_local:
+        if dtype != self.dtype and not is_float(dtype):
             return self.gather(ids, None, versions)
-        dtype = dtype if is_float(dtype) else self.dtype
         routes, requests = [], []
         for share, picks, rows in whole.route(self.window, flat):
             distinct, inverse = np.unique(rows, return_inverse=True)
@@ -143,8 +145,12 @@ class View:
         if whole.is_local:
             return whole.shard(0).scatter(self.window, flat, values, attempt)
         values = to_numpy(values).reshape(len(flat), self.window.width)
-        routes = whole.route(self.window, flat)
-        whole.ask([Request(Shard.scatter, (whole.shard(s.home), s.window, at, values[i])) for s, i, at in routes])
+        requests, this_write = [], write_id(whole.sending)
+        for (home, window, _), picks, at in whole.route(self.window, flat):
+            changed = at + (whole.homes[home].start + window.start)
+            arguments = whole.shard(home), this_write, changed, Shard.scatter, window, at, values[picks]
+            requests.append(Request(write_once, arguments))
+        whole.ask(requests)
 
     def read(self, versions: Versions = None, stored: bool = False) -> Array:
         """A NumPy copy; if ``stored``, of the whole rows' bytes."""

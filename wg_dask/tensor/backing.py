@@ -63,6 +63,9 @@ class Backing(abc.ABC):
     def write(self, target: Target, ids: Array, source: Rows, reads: Array = None) -> None:
         """``self[ids] = source[reads]``, for ids that do not repeat."""
 
+    def forget(self, ids: Array) -> None:  # noqa: B027
+        """Drop any copies of these rows, since another process has changed them."""
+
     @abc.abstractmethod
     def span(self, start: int, stop: int) -> Rows:
         """A run of rows, on the device if they live there and else on the host. They may be the rows themselves."""
@@ -109,9 +112,9 @@ class HostBacking(Backing):
 class Memory(HostBacking):
     """Rows on the device or the host. A GPU reads and writes pinned ones in place."""
 
-    def __init__(self, block: Array, mapped: Array = None) -> None:
+    def __init__(self, block: Array, mapped: Array = None, keep: Any = None) -> None:
         """``block`` is 2-D uint8, with contiguous rows at any distance. ``mapped`` is the GPU's view of it."""
-        self.block, self._home = block, target_of(block)
+        self.block, self._home, self._keep = block, target_of(block), keep
         self.location = HOST if self._home.name == "cpu" else DEVICE
         self.count, self.row_bytes = block.shape
         self.read_only = self.location == HOST and not block.flags.writeable

@@ -53,7 +53,8 @@ def create(description: Description, placement: Placement, source: Source | None
     whole = Whole.reserve(description, placement)
     location = whole.choose_location(placement.location, description.row_bytes + extra_bytes)
     view = View.of(whole)
-    if source and location == DISK and _reads_in_place(source, description, whole.homes):
+    may_lie_apart = whole.is_local or placement.sharing in ("auto", "distributed")
+    if source and location == DISK and may_lie_apart and _reads_in_place(source, description, whole.homes):
         whole.allocate(location, source.segments)
         return view
     whole.allocate(location)

@@ -51,13 +51,15 @@ class _OpenFile:
 class Disk(HostBacking):
     location = DISK
 
-    def __init__(self, count: int, row_bytes: int, segments: Sequence[Segment] = ()) -> None:
-        """Zeros, or the rows of these segments."""
+    def __init__(
+        self, count: int, row_bytes: int, segments: Sequence[Segment] = (), shared: tuple[Any] | None = None
+    ) -> None:
+        """Zeros, or the rows of these segments. One that is ``shared``, with what keeps it, is written in place."""
         self.count, self.row_bytes = count, row_bytes
-        self._own: TemporaryFile | None = None
+        self._own: Any = shared
         self._mapping: weakref.ref[Any] | None = None
         if segments:
-            self._use(segments, os.O_RDONLY)
+            self._use(segments, os.O_RDWR if shared else os.O_RDONLY)
         else:
             self._own_file(copy=False)
 
@@ -85,12 +87,14 @@ class Disk(HostBacking):
         self._use([Segment(str(own.path), 0, self.count)], os.O_RDWR)
         self._own = own
 
-    def own(self) -> TemporaryFile:
+    @property
+    def descriptor(self) -> int:
+        return self._files[0].descriptor
+
+    def own(self) -> None:
         """Make the rows writable."""
         if self._own is None:
             self._own_file(copy=True)
-        assert self._own is not None
-        return self._own
 
     def _transfer(self, firsts: Array, bounds: Array, rows: Rows, writing: bool) -> None:
         """Move each run ``rows[bounds[i]:bounds[i + 1]]`` from or to the stored rows that start at ``firsts[i]``."""
@@ -156,7 +160,9 @@ class Disk(HostBacking):
             return np.zeros((0, self.row_bytes), np.uint8)
         mapping: Any = self._mapping and self._mapping()
         if mapping is None:
-            mapping = np.memmap(self.own().path, np.uint8, "r+", shape=(self.count, self.row_bytes))
+            self.own()
+            with open(self.descriptor, "r+b", closefd=False) as file:
+                mapping = np.memmap(file, np.uint8, "r+", int(self._offsets[0]), (self.count, self.row_bytes))
             self._mapping = weakref.ref(mapping)
         return mapping
 

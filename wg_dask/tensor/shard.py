@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, StaleE
 from wg_dask.runtime.store import DEVICE, DISK
 from wg_dask.tensor.backing import Backing, Memory, blank
 from wg_dask.tensor.description import Description, Window, codec_of
-from wg_dask.tensor.disk import Disk, Segment
+from wg_dask.tensor.disk import Disk
 from wg_dask.tensor.shortcuts import Attempt, leaving
 from wg_dask.tensor.values import check_ids, converted, moved, rows_of
 from wg_dask.tensor.workspace import allocating, workspace_of
@@ -42,7 +43,7 @@ class Shard:
     """Used as a context, it is the caller's alone, and its kernels have ended when the caller leaves."""
 
     def __init__(self, description: Description, where: Settings, location: str, content: Any = ()) -> None:
-        """``content`` is a block of memory to use as it is, or segments of files, or nothing for zeros."""
+        """``content`` is memory to use as it is, segments of files, nothing for zeros, or a backing's maker."""
         self.description, self.settings, self.location, self.version = description, where, location, 0
         self.codec, self.width, self.row_bytes = description.codec, description.width, description.row_bytes
         self.cpu = machine.cpu()
@@ -51,7 +52,14 @@ class Shard:
         self.kept: dict[Any, Any] = {}
         """Scratch and shortcuts, which last as long as the backing does."""
         self.lock = threading.RLock()
-        self.is_borrowed = not isinstance(content, Sequence)
+        self.is_borrowed = hasattr(content, "shape")
+        self.steps = 0
+        self.listeners: Sequence[Any] = ()
+        """The workers' readers that cache these rows, and must hear of each write."""
+        self.pending: dict[Any, Any] = {}
+        """Gradients that wait for those of other ranks."""
+        self.writers: OrderedDict[Any, int] = OrderedDict()
+        """How many writes each recent Dask task has made."""
         self._exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._contexts: list[Any] = []
         self._backing: Backing | None = None
@@ -63,7 +71,9 @@ class Shard:
             self._backing = self._open(content)
             self.target.wait()
 
-    def _open(self, content: Array | Sequence[Segment]) -> Backing:
+    def _open(self, content: Any) -> Backing:
+        if callable(content):
+            return content(self)
         if not isinstance(content, Sequence):
             return Memory(content)
         if self.location == DISK:
@@ -175,6 +185,9 @@ class Shard:
                 with _filled_on(target, out.between(start, stop)) as rows:
                     self._read(backing, target, window, _absolute(target, ids[start:stop], window), rows)
 
+    def gather_stored(self, ids: Array, out: Rows) -> None:
+        self.gather(Window(0, self.description.rows, 0, self.width), ids, out.columns(self.codec, self.width))
+
     def _read(self, backing: Backing, target: Target, window: Window, ids: Array, out: Rows) -> None:
         if near := backing.near(target):
             move(target, self.view(near, window), out, ids)
@@ -276,6 +289,8 @@ class Shard:
         with self as backing:
             if self.codec.header:
                 raise ArgumentError("a quantised tensor has no plain memory to share: gather() expands its rows")
+            if self.listeners:
+                raise ArgumentError("the workers' own caches could not follow writes to this memory")
             block = backing.expose()
             if isinstance(block, np.ndarray) and block.size:
                 # An array of its own, which every view that the caller makes keeps alive.

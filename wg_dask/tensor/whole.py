@@ -1,5 +1,6 @@
 """All the rows of a tensor: where they are put, and which process answers for each."""
 
+import contextlib
 import functools
 import uuid
 from collections import Counter
@@ -16,15 +17,16 @@ from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, Lost
 from wg_dask.runtime.remote import Held, Lease, Request, ask, open_slots
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
 from wg_dask.tensor.description import Description, Window, partition_plan
+from wg_dask.tensor.readers import Reader, allocate_shared, open_readers
 from wg_dask.tensor.shard import CLOSED, Shard
+from wg_dask.tensor.sharing import can_share
 from wg_dask.tensor.values import check_ids
+from wg_dask.tensor.workspace import FIXED_SHARE
 from wg_kernels.language import Array
 from wg_kernels.targets.base import to_numpy
 
 LOCATIONS = ("auto", DEVICE, HOST, DISK)
 SHARINGS = ("auto", "continuous", "chunked", "distributed")
-FIXED_SHARE = 0.75
-"""Tensors and caches may take this much of a budget. The rest is left for working."""
 
 
 class Home(NamedTuple):
@@ -69,8 +71,12 @@ class Whole:
     homes: list[Home]
     lease: Lease | None = None
     """What keeps the workers' slots, in the process that made them."""
+    readers: list[Held] = field(default_factory=list)
+    """A slot on each worker for its `Reader`."""
     location: str = "auto"
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    sending: str = ""
+    """Names the time that the client sent this handle, which tells a task run again from one submitted again."""
     checkpoint: str | None = None
     """Where it was last saved or opened."""
 
@@ -83,12 +89,10 @@ class Whole:
         if not where.workers:
             sharing = "continuous" if placement.sharing == "auto" else placement.sharing
             return cls(description, plan, sharing, where, [Home(0, description.rows, None)])
-        if placement.sharing not in ("auto", "distributed"):
-            raise ArgumentError(f"on a cluster, sharing must be 'auto' or 'distributed', not {placement.sharing!r}")
         addresses = [where.workers[i % len(where.workers)] for i in range(len(plan) - 1)]
-        slots, lease = open_slots(current_client(), addresses)
-        homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=True)]
-        return cls(description, plan, "distributed", where, homes, lease)
+        slots, lease = open_slots(current_client(), [*addresses, *where.workers])
+        homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=False)]
+        return cls(description, plan, placement.sharing, where, homes, lease, slots[len(homes) :])
 
     @functools.cached_property
     def is_local(self) -> bool:
@@ -124,17 +128,35 @@ class Whole:
                 f"tables may take {FIXED_SHARE:.0%}: raise wg-dask.{tier}-memory, or ask for less there"
             )
 
-    def allocate(self, location: str, content: Callable[[int, int], Any] = lambda start, stop: ()) -> None:
-        """Make the shards, each with the ``content`` of its rows, as `Shard` takes it."""
-        self.location, shape = location, self.description.shape
-        recipes = [
-            (replace(self.description, shape=(stop - start, *shape[1:])), self.settings, location, content(start, stop))
-            for start, stop, _ in self.homes
-        ]
+    def allocate(self, location: str, content: Callable[[int, int], Any] | None = None) -> None:
+        """Make the shards, each with the ``content`` of its rows, as `Shard` takes it, or else zeros."""
+        self.location, asked = location, self.sharing
+        contents: list[Any] = [content(start, stop) if content else () for start, stop, _ in self.homes]
         if self.is_local:
-            self.homes = [self.homes[0]._replace(shard=Shard(*recipes[0]))]
-        else:
-            self.ask([Request(_settle, (h.shard, h.shard.key, *r)) for h, r in zip(self.homes, recipes, strict=True)])
+            self.homes = [self.homes[0]._replace(shard=Shard(self.description, self.settings, location, *contents))]
+            return
+        hosts = [address.rpartition(":")[0] for address in self.settings.workers]
+        if asked == "auto":
+            self.sharing = "chunked" if len(set(hosts)) < len(hosts) and can_share() and not content else "distributed"
+        elif asked != "distributed" and not can_share():
+            raise ArgumentError(f"sharing={asked!r} needs Linux")
+        elif asked == "continuous" and location == DEVICE:
+            self.sharing = "chunked"
+        open_readers(self)
+        contents, connect = (contents, None) if self.sharing == "distributed" else allocate_shared(self)
+        requests = []
+        for (start, stop, slot), own in zip(self.homes, contents, strict=True):
+            description = replace(self.description, shape=(stop - start, *self.description.shape[1:]))
+            requests.append(Request(_settle, (slot, slot.key, description, self.settings, location, own)))
+        self.ask(requests)
+        if connect and not connect() and asked == "auto":
+            self.sharing = "distributed"
+
+    def reader(self) -> Shard | None:
+        """What gathers in this process, if anything does."""
+        if self.is_local:
+            return self.shard(0)
+        return next((slot.get().shard for slot in self.readers if slot.is_here), None) if self.homes else None
 
     def shard(self, home: int) -> Any:
         if not self.homes:
@@ -178,16 +200,26 @@ class Whole:
     def close(self) -> None:
         try:
             if self.homes and (not self.lease or self.lease.client.status == "running"):
-                self.everywhere(Shard.use, None)
-        except LostError:
-            pass
+                # The readers first, since they have the shards mapped.
+                for call in (Reader.close, _close_shard, _release) if self.readers else (_close_shard,):
+                    slots = [home.shard for home in self.homes] if call is _close_shard else self.readers
+                    with contextlib.suppress(LostError):
+                        self.ask([Request(call, (slot,)) for slot in slots])
         finally:
             self.homes, self.lease = [], None
 
     def __getstate__(self) -> dict[str, Any]:
         if self.is_local:
             raise ResourceError("rows that this process holds cannot be sent to another: use threads, or a cluster")
-        return {**vars(self), "lease": None}
+        return {**vars(self), "lease": None, "sending": uuid.uuid4().hex if self.lease else self.sending}
+
+
+def _close_shard(shard: Shard) -> None:
+    shard.use(None)
+
+
+def _release(reader: Reader) -> None:
+    reader.owned.clear()
 
 
 def _fixed(shard: Any, tier: str) -> int:

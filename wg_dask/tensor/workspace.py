@@ -9,6 +9,8 @@ from wg_dask.runtime.store import store
 from wg_kernels.targets import Target
 
 WORKSPACE_SHARE = 8
+FIXED_SHARE = 0.75
+"""Tensors and caches may take this much of a budget. The rest is left for working."""
 
 
 def workspace_of(where: Settings) -> int:

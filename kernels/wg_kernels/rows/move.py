@@ -7,6 +7,7 @@ import numpy as np
 
 from wg_kernels.chance import draw, fraction
 from wg_kernels.compiler.kernel import Kernel, kernel
+from wg_kernels.compiler.recording import scratch_for
 from wg_kernels.language import Array, In, Int, Out, copy_bytes, helper, items, lane, lane_bits
 from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
 from wg_kernels.targets import Target
@@ -149,6 +150,32 @@ def _check(ids: In[np.integer[Any]], rows: int, fault: Out[np.int32]) -> None:
 def check(target: Target, ids: Array, rows: int, fault: Array) -> None:
     """Set ``fault`` if an id is neither a row nor padding."""
     _check(target, len(ids), ids, rows, fault, like=ids.dtype)
+
+
+@kernel
+def _within(
+    ids: In[np.integer[Any]],
+    start: int,
+    stop: int,
+    rows: int,
+    partners: In[np.int64],
+    listed: bool,
+    reads: Out[np.int64],
+    writes: Out[np.int64],
+) -> None:
+    for i in items():
+        row = np.int64(ids[i])
+        is_stray = rows > 0 and (row < 0 or row >= rows)
+        reads[i] = row if is_stray else row - start
+        writes[i] = (partners[i] if listed else i) if is_stray or (row >= start and row < stop) else PADDING
+
+
+def within(target: Target, ids: Array, start: int, stop: int, rows: int, partners: Array) -> tuple[Array, Array]:
+    """What `move` needs to read just the ids from ``start`` up to ``stop``, and any outside a positive ``rows``."""
+    found = scratch_for(target, len(ids), np.int64), scratch_for(target, len(ids), np.int64)
+    listing = (unused(target, np.int64), False) if partners is None else (partners, True)
+    _within(target, len(ids), ids, start, stop, rows, *listing, *found, like=ids.dtype)
+    return found
 
 
 @kernel

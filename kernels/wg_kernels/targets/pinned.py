@@ -55,6 +55,10 @@ def allocate(nbytes: int) -> NDArray[np.uint8]:
     pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
+    return pin(pages)
+
+
+def pin(pages: mmap.mmap) -> NDArray[np.uint8]:
     buffer = np.frombuffer(pages, np.uint8)
     # Past the system's limit on pinning, the copies still work, through the staging buffers.
     with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
