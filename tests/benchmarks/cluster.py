@@ -113,7 +113,7 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
 
             others = (size - 1) / size
             g = wg.Graph.from_edges(edges)
-            show("graph held", mean(count_held), (4 * g.num_edges + 20 * sources + 10 * vertices) / size)
+            show("graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
             wg.pagerank(g, tol=0, max_iter=2)
             long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))  # noqa: B023
             show("sent in a PageRank sweep", long - short, others * (4 * sources + 12 * targets / size))
