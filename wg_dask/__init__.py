@@ -7,7 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wg_dask import primitives as primitives
+    from wg_dask.algorithms.bfs import bfs as bfs
+    from wg_dask.algorithms.clustering import clustering as clustering
+    from wg_dask.algorithms.connected_components import connected_components as connected_components
+    from wg_dask.algorithms.core_number import core_number as core_number
+    from wg_dask.algorithms.hits import hits as hits
+    from wg_dask.algorithms.katz import katz as katz
+    from wg_dask.algorithms.label_propagation import label_propagation as label_propagation
+    from wg_dask.algorithms.leiden import leiden as leiden
+    from wg_dask.algorithms.louvain import louvain as louvain
+    from wg_dask.algorithms.modularity import modularity as modularity
     from wg_dask.algorithms.pagerank import pagerank as pagerank
+    from wg_dask.algorithms.sssp import sssp as sssp
+    from wg_dask.algorithms.triangles import triangles as triangles
     from wg_dask.graph.expressions import Expr as Expr
     from wg_dask.graph.expressions import count as count
     from wg_dask.graph.expressions import dst as dst
@@ -23,7 +36,19 @@ if TYPE_CHECKING:
     from wg_dask.runtime.stats import memory_stats as memory_stats
 
 _MODULES = {
+    "algorithms.bfs": ["bfs"],
+    "algorithms.clustering": ["clustering"],
+    "algorithms.connected_components": ["connected_components"],
+    "algorithms.core_number": ["core_number"],
+    "algorithms.hits": ["hits"],
+    "algorithms.katz": ["katz"],
+    "algorithms.label_propagation": ["label_propagation"],
+    "algorithms.leiden": ["leiden"],
+    "algorithms.louvain": ["louvain"],
+    "algorithms.modularity": ["modularity"],
     "algorithms.pagerank": ["pagerank"],
+    "algorithms.sssp": ["sssp"],
+    "algorithms.triangles": ["triangles"],
     "graph.expressions": ["Expr", "count", "dst", "edge", "src", "where"],
     "graph.graph": ["Graph"],
     "graph.transform_reduce": ["transform_reduce_e_by_dst_key", "transform_reduce_e_by_src_key"],
@@ -39,6 +64,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("wg_dask.runtime.machine").version()
+    if name == "primitives":
+        return importlib.import_module("wg_dask.primitives")
     if name not in _HOMES:
         raise AttributeError(f"module 'wg_dask' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"wg_dask.{_HOMES[name]}"), name)

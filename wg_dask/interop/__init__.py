@@ -1,0 +1,1 @@
+"""Adapters to other libraries. Each imports its own library, and nothing else imports them."""
