@@ -126,10 +126,11 @@ def _fill_table(
     ]
     for line in ["if at < 0:", "    overflow[0] = 1", "    break", *updates]:
         writer.line(line)
-    compiled, operands = scatter_pieces.filled(writer.filling()), codegen.bound(writer.arguments, inputs)
+    launch = writer.code().launcher(scatter_pieces, inputs)
     for lanes, work, *pieces in plan.batches:
-        arguments = (*pieces, table, bits, direct, overflow, *operands)
-        compiled(target, len(pieces[0]), *arguments, lanes=lanes, replicas=replicas, work=work)
+        launch(
+            target, len(pieces[0]), *pieces, table, bits, direct, overflow, lanes=lanes, replicas=replicas, work=work
+        )
     if overflow[0]:
         return None
     used = xp.flatnonzero(table >= 0)

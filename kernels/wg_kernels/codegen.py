@@ -1,10 +1,11 @@
 """Turn terms into the statements and arguments of a kernel template."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from wg_kernels.compiler.kernel import Kernel
 from wg_kernels.compiler.source import Filling
 from wg_kernels.language import Array
 from wg_kernels.terms import ELEMENT, Operand, Term
@@ -72,6 +73,18 @@ def bound(arguments: Iterable[Any], inputs: Any) -> list[Any]:
     return [argument.fetch(inputs) if type(argument) is Operand else argument for argument in arguments]
 
 
+class Code(NamedTuple):
+    """Generated statements for a template's holes, and the arguments that they need."""
+
+    filling: Filling
+    arguments: Sequence[Any]
+
+    def launcher(self, template: Kernel, inputs: Any) -> Callable[..., None]:
+        """The filled template as a function that takes all but the generated arguments."""
+        filled, operands = template.filled(self.filling), bound(self.arguments, inputs)
+        return lambda *arguments, **options: filled(*arguments, *operands, **options)
+
+
 class Writer:
     """Collects the code for a template's holes, and the arguments that this code needs.
 
@@ -128,6 +141,9 @@ class Writer:
 
     def filling(self) -> Filling:
         return Filling(tuple(self._operands), tuple((k, "\n".join(v)) for k, v in self._holes.items()))
+
+    def code(self) -> Code:
+        return Code(self.filling(), self.arguments)
 
     def _compute(self, term: Term) -> str:
         if term.op == "variable":

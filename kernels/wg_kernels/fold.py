@@ -25,6 +25,8 @@ class Store(NamedTuple):
     array: Array | Operand
     value: Term
     at: Term = ELEMENT
+    update: str | None = None
+    """Instead of assigning: an atomic such as ``fetch_add``, for when elements share a place."""
 
 
 def hole(*variables: Any) -> None:
@@ -83,8 +85,8 @@ class Fold:
         writer.guard(guards)
         writes = [(writer.value(cast(s.at, np.uint64)), writer.value(cast(s.value, s.array.dtype))) for s in stores]
         merge_with([writer.value(cast(value, s.dtype)) for value, s in zip(values, state, strict=True)])
-        for array, (at, value) in zip(stored, writes, strict=True):
-            writer.line(f"{array}[{at}] = {value}")
+        for store, array, (at, value) in zip(stores, stored, writes, strict=True):
+            writer.line(f"{store.update}({array}, {at}, {value})" if store.update else f"{array}[{at}] = {value}")
         writer.hole("merge_lanes")
         merge_with([f"exchange({s.payload}, 1 << level)" for s in state])
         writer.hole("commit")

@@ -1,6 +1,7 @@
 """Checks and conversions of the arguments that algorithms share."""
 
 import contextlib
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -11,15 +12,17 @@ from numpy.typing import DTypeLike
 
 from wg_dask.graph.checks import first_edge
 from wg_dask.graph.derive import locate
-from wg_dask.graph.expressions import ID, Expr, total, vertex, where
+from wg_dask.graph.expressions import ID, Expr, count, total, vertex, where
 from wg_dask.graph.join import join_frame
-from wg_dask.graph.per_vertex import reduce_per_vertex
+from wg_dask.graph.per_vertex import reduce_arcs, reduce_per_vertex
 from wg_dask.graph.sources import column_names
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, read_total
 from wg_dask.ops.operator import persist
 from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError
 
+TINY = np.finfo(np.float64).tiny
+"""Added to a divisor, so that zeros stay zeros."""
 FLOAT32_WEIGHTS = (1e-20, 1e20)
 """Outside this range of out-weights, a rank divided by one could leave float32's range."""
 
@@ -32,8 +35,52 @@ def check_share(name: str, value: Any) -> None:
 def check_iterations(tol: Any, max_iter: Any) -> None:
     if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
         raise ArgumentError(f"tol must be a number of 0 or more, not {tol!r}")
-    if not isinstance(max_iter, numbers.Integral) or int(max_iter) < 1:
-        raise ArgumentError(f"max_iter must be a whole number of 1 or more, not {max_iter!r}")
+    check_count("max_iter", max_iter, 1)
+
+
+def check_count(name: str, value: Any, least: int = 0) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be a whole number of {least} or more, not {value!r}")
+
+
+def check_number(name: str, value: Any, least: float = -np.inf) -> None:
+    if not isinstance(value, numbers.Real) or not least <= float(value) or abs(float(value)) == np.inf:
+        bound = "" if least == -np.inf else f" of {least} or more"
+        raise ArgumentError(f"{name} must be a finite number{bound}, not {value!r}")
+
+
+def origin_side(direction: Any) -> str:
+    """The end of an arc at which a walk in this direction enters it."""
+    if direction not in ("out", "in"):
+        raise ArgumentError(f"direction must be 'out' or 'in', not {direction!r}")
+    return "src" if direction == "out" else "dst"
+
+
+def refuse_bad_weights(g: GraphState, w: Expr) -> None:
+    if edge := first_edge(g, ~((w >= 0) & (w < np.inf))):
+        raise DataError(f"weights must be finite and not negative, but that of the edge {edge} is not")
+
+
+def checked_weight(g: GraphState, weight: str | None) -> tuple[Expr, float, int]:
+    """The weight, which must be finite and not negative; its largest value; and a bound on the live arcs."""
+    w = g.weight(weight)
+    if w.op == "constant":
+        return w, 1, g.num_arcs
+    found = reduce_arcs(g, {"most": where(w >= 0, w, np.nan).max(), "arcs": count()})
+    if not found["most"] < np.inf:
+        refuse_bad_weights(g, w)
+    return w, max(found["most"], 0), found["arcs"]
+
+
+def whole_weight(g: GraphState, weight: str | None) -> Expr:
+    """The weight in fixed point, so that its sums are exact and the same in any order. They fit 62 bits."""
+    w, most, arcs = checked_weight(g, weight)
+    if w.op == "constant":
+        return w
+    # Two factors, since the one power of two may be beyond float64.
+    exponent = 60 - arcs.bit_length() - math.frexp(most)[1]
+    scaled = w.astype(np.float64) * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2)
+    return np.rint(scaled).astype(np.int64)
 
 
 def check_float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -55,30 +102,37 @@ def out_weights(g: GraphState, weight: str | None, dtype: np.dtype[Any]) -> tupl
     narrow = assign(g, out=out.astype(dtype), unsafe=unsafe.sum())
     if not read_total(narrow, "unsafe", "summing weights"):
         return narrow, w, out
-    if edge := first_edge(g, ~((w >= 0) & (w < np.inf))):
-        raise DataError(f"weights must be finite and not negative, but that of the edge {edge} is not")
+    refuse_bad_weights(g, w)
     g = assign(g, out=out, overflows=(np.isinf(out) | ((out > 0) & np.isinf(1 / out))).sum())
     if read_total(g, "overflows"):
         raise DataError("the weights of a vertex add up to more than float64 holds, or less: scale them")
     return g, w, out
 
 
+def joined(g: GraphState, values: Any, name: str, fill: Any = None) -> tuple[GraphState, Expr]:
+    """The graph with the argument ``name`` as a property, and that: a dict or a series by id, or a frame."""
+    if isinstance(values, pd.Series) or (isinstance(values, Mapping) and np.ndim(values.get(ID, 0)) == 0):
+        series = pd.Series(values)
+        values = {ID: series.index, name: series}
+    columns = column_names(values, name)
+    if len(columns) != 2 or ID not in columns:
+        raise ArgumentError(f"{name} must have the column {ID!r} and one other, not {columns}")
+    persist(locate(g, values[ID], name))
+    try:
+        g = join_frame(g, values, ID, fill)
+    except DTypeError:
+        if fill is None:
+            raise
+        raise DTypeError(f"{name} must hold weights that are numbers") from None
+    return g, g.resolve(vertex(str(next(column for column in columns if column != ID))))
+
+
 def distribution(g: GraphState, weights: Any, name: str = "personalization") -> tuple[GraphState, Expr]:
     """The graph with weights on some of its vertices, and their share of the whole at each vertex."""
-    if isinstance(weights, pd.Series) or (isinstance(weights, Mapping) and np.ndim(weights.get(ID, 0)) == 0):
-        series = pd.Series(weights)
-        weights = {ID: series.index, name: series}
-    columns = column_names(weights, name)
-    if len(columns) != 2 or ID not in columns:
-        raise ArgumentError(f"{name} must have the column {ID!r} and one of weights, not {columns}")
-    persist(locate(g, weights[ID], name))
-    column = next(column for column in columns if column != ID)
-    try:
-        g = join_frame(g, weights, ID, 0)
-    except DTypeError:
-        raise DTypeError(f"{name} must hold weights that are numbers") from None
-    given = vertex(str(column)).astype(np.float64)
-    g = assign(g, **{name: given, "whole": where(given >= 0, given, np.nan).sum()})
-    if not 0 < read_total(g, "whole") < np.inf:
+    with_weights, given = joined(g, weights, name, 0)
+    given = given.astype(np.float64)
+    whole = f"whole {name}"
+    g = assign(with_weights, **{name: given, whole: where(given >= 0, given, np.nan).sum()})
+    if not 0 < read_total(g, whole) < np.inf:
         raise ArgumentError(f"{name} must hold finite weights that are not negative, and not all zero")
-    return g, vertex(name) / total("whole")
+    return g, vertex(name) / total(whole)

@@ -69,6 +69,24 @@ def pagerank(
     dtype, state = check_float_dtype(dtype), state_of(g).keeping([])
     even = np.float64(1 / max(state.num_vertices, 1))
     state, jump = (state, even) if personalization is None else distribution(state, personalization)
+    return vertex_frame(
+        ranked(state, weight, alpha, jump, jump, even, dtype, tol, max_iter), "pagerank", [ID, "pagerank"]
+    )
+
+
+def ranked(
+    state: GraphState,
+    weight: str | None,
+    alpha: float,
+    jump: Any,
+    escape: Any,
+    start: Any,
+    dtype: np.dtype[Any],
+    tol: float,
+    max_iter: int,
+    skipping: bool = True,
+) -> GraphState:
+    """``jump``, ``escape`` and ``start`` are each vertex's share of all jumps, of those from dead ends, and at first."""
     state, w, out = out_weights(state, weight, dtype)
 
     def spread(state: GraphState, rank: Any, **totals: Any) -> GraphState:
@@ -77,9 +95,8 @@ def pagerank(
 
     def sweep(state: GraphState) -> GraphState:
         state = reduce_per_vertex(state, "dst", inflow=(src("share") * w).sum())
-        rank = (alpha * vertex("inflow") + (1 - alpha + alpha * total("dangling")) * jump).astype(dtype)
+        rank = (alpha * (vertex("inflow") + total("dangling") * escape) + (1 - alpha) * jump).astype(dtype)
         return spread(state, rank, change=abs(rank - vertex("pagerank")).sum())
 
     out_dtype = state.types().term(state.resolve(out)).dtype
-    state = iterate(spread(state, as_expr(even).astype(dtype)), sweep, "pagerank", tol, max_iter)
-    return vertex_frame(state, "pagerank", [ID, "pagerank"])
+    return iterate(spread(state, as_expr(start).astype(dtype)), sweep, "pagerank", tol, max_iter, skipping)

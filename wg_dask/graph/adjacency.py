@@ -47,6 +47,10 @@ def even_ranges(size: int, count: int) -> list[tuple[int, int]]:
     return [(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
+def attributes_read(exprs: Iterable[Expr]) -> set[str]:
+    return {leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS}
+
+
 def adjacency(g: GraphState, side: str, exprs: Iterable[Expr], repeated: bool = False) -> Adjacency:
     """The arcs in rows by their end on ``side``, with the attributes that these expressions read.
 
@@ -55,7 +59,7 @@ def adjacency(g: GraphState, side: str, exprs: Iterable[Expr], repeated: bool = 
     parts = tiles(g)
     if side == SRC or not (g.directed or repeated):
         return Adjacency(parts, side)
-    names = {leaf.args[0].column for leaf in leaves(exprs) if leaf.op == "edge" and leaf.args[0].table == ARCS}
+    names = attributes_read(exprs)
     held, transpose = parts[0].derived.get("transpose", (frozenset(), None))
     if transpose is None or not held >= names:
         # One transpose replaces another, so that a graph never holds more than two copies of its edges.

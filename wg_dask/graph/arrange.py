@@ -26,6 +26,8 @@ from wg_kernels.terms import ELEMENT, load
 
 COMBINERS = {"sum": "add", "min": "minimum", "max": "maximum"}
 DUPLICATES = ("keep", "merge", *COMBINERS)
+MERGED = "merged"
+"""The note on a graph's first partition that says that it has no parallel arcs."""
 
 
 class DisagreementError(DataError):
@@ -177,5 +179,5 @@ def arrange(
     options: dict[str, Any] = {"duplicates": duplicates, "ordered": ordered, "tuned_for": settings().target_name}
     gathered = shuffle(runs, count, "together" if must_meet else "split")
     parts = [compress_arcs(node, vertices=vertices, **options) for node in gathered]
-    parts[0].notes["tuned_for"] = settings().target_name
+    parts[0].notes.update({"tuned_for": settings().target_name, MERGED: duplicates != "keep"})
     return parts

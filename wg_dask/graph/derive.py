@@ -35,6 +35,12 @@ def filtered(g: GraphState, condition: Any) -> GraphState:
     if not g.directed and any(side_of(leaf) in (SRC, DST) for leaf in leaves([mask])):
         # Both arcs of an edge must agree, so both ask about the edge as `edges` lists it.
         mask = where(position(SRC) <= position(DST), mask, reverse(mask))
+    return restricted(g, mask)
+
+
+def restricted(g: GraphState, condition: Expr) -> GraphState:
+    """The graph with only the arcs on which the condition holds, whether or not it does on their reverses."""
+    mask = g.resolve(condition)
     return replace(g, mask=mask if g.mask is None else g.mask & mask)
 
 
@@ -91,4 +97,4 @@ def undirected(g: GraphState, duplicates: str | None) -> GraphState:
     recipe = Recipe({}, False, choose_duplicates(duplicates, False, list(g.edge_fields)), len(g.parts))
     ends = {side: position(side) for side in (SRC, DST)}
     arcs = arc_tables(g, tiles(g), ends, list(g.edge_fields), [*g.listed_once, *g.guards])
-    return replace(g, parts=tuple(partitions(arcs, g.ids, recipe)), directed=False, mask=None)
+    return g.with_parts(partitions(arcs, g.ids, recipe), directed=False)

@@ -244,8 +244,8 @@ def total(name: str) -> Expr:
     return _named("total", name)
 
 
-def position(side: str) -> Expr:
-    """The position of an arc's ``"src"`` or ``"dst"``."""
+def position(side: str = "vertex") -> Expr:
+    """The position of an arc's ``"src"`` or ``"dst"``, or of the vertex at hand."""
     return Expr("position", side)
 
 

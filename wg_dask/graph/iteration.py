@@ -1,7 +1,8 @@
 """Repeat a sweep over a graph until it settles, without waiting on every one."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,22 +17,37 @@ MOST_UNWATCHED = 8
 _KINDS = ("properties", "totals")
 
 
+def sweeps(g: GraphState, sweep: Callable[[GraphState], GraphState]) -> Iterator[GraphState]:
+    """The graph after each further ``sweep``, without end.
+
+    The sweep must be the same formulas each time: what varies has to be in properties and totals.
+    """
+    for done in itertools.count(1):
+        before, g = g, sweep(g)
+        # The first sweep may build what it walks; from the second on, all are alike.
+        sweep = _Replay(before, g) if done == 2 else sweep
+        del before
+        yield g
+
+
 def iterate(
-    g: GraphState, sweep: Callable[[GraphState], GraphState], label: str, tol: float, max_iter: int
+    g: GraphState,
+    sweep: Callable[[GraphState], GraphState],
+    label: str,
+    tol: float,
+    max_iter: int,
+    skipping: bool = True,
 ) -> GraphState:
     """Apply ``sweep`` until the total ``change`` that it leaves is under ``tol``; with 0, ``max_iter`` times.
 
-    The sweep must be the same formulas each time: what varies has to be in properties and totals.
-    Reading the change stalls the GPU or the cluster, so sweeps that cannot be the last, to judge by how
-    fast it has been falling, go unwatched.
+    Reading the change stalls the GPU or the cluster, so with ``skipping`` the sweeps that cannot be the last,
+    to judge by how fast it has been falling, go unwatched.
     """
     due, watched = (1 if tol else MOST_UNWATCHED), (0, math.inf)
+    states = sweeps(g, sweep)
     with progress(label, max_iter, "sweep") as step:
         for done in range(1, max_iter + 1):
-            before, g = g, sweep(g)
-            # The first sweep may build what it walks; from the second on, all are alike.
-            sweep = _Replay(before, g) if done == 2 else sweep
-            del before
+            g = next(states)
             start([g.tables[g.totals["change"].table]], "arranging edges" if done == 1 else None)
             if done < min(due, max_iter):
                 step()
@@ -40,7 +56,7 @@ def iterate(
             step(change=change)
             if change < tol:
                 return g
-            due, watched = done + _unwatched(watched, (done, change), tol), (done, change)
+            due, watched = done + (_unwatched(watched, (done, change), tol) if skipping else 1), (done, change)
     if tol:
         raise ConvergenceError(
             f"{label} did not converge in max_iter={max_iter} sweeps: the last changed it by {watched[1]:.3g}, "

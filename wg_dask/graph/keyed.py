@@ -237,8 +237,8 @@ def finish_keys(
     return Table(columns | reduction.finish(target, states, dict(zip(labelled, tables[len(keys) :], strict=True))))
 
 
-def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> Any:
-    """A lazy Dask frame of the keys that have a live arc, rising, and the reduction of each."""
+def keyed_tables(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> list[Node]:
+    """Lazy tables of the keys that have a live arc, rising, and the reduction of each."""
     along_rows = {key.side for key in keys} in ({"src"}, {"dst"})
     if along_rows and g.mask is not None:
         reduction = reduction.counting()
@@ -251,4 +251,9 @@ def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> A
         "reduction": reduction,
         "merge": sources > 1,
     }
-    return frame_of_tables("keyed", [finish_keys(partial, *tables, **attrs) for partial in partials], g.cudf)
+    return [finish_keys(partial, *tables, **attrs) for partial in partials]
+
+
+def reduce_by_key(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> Any:
+    """``keyed_tables`` as a Dask frame."""
+    return frame_of_tables("keyed", keyed_tables(g, keys, reduction), g.cudf)

@@ -65,7 +65,7 @@ def _tile_tiling(call: Call) -> Tiling:
 @operator(_infer_tile, _tile_tiling)
 def cut_tile(target: Target, part: Table, start: int, stop: int, tuned_for: str) -> Table:
     """The arcs from ``start`` up to ``stop`` as a partition of their own. A row may be cut in two."""
-    first, last = _rows_of(part.extras[OFFSETS].peek(), start, stop)
+    first, last = rows_of(part.extras[OFFSETS].peek(), start, stop)
     offsets = np.clip(part.extras[OFFSETS].part(target, first, last + 1), start, stop) - start
     index = {
         ROWS: part.extras[ROWS].slice(target, first, last),
@@ -75,6 +75,7 @@ def cut_tile(target: Target, part: Table, start: int, stop: int, tuned_for: str)
     return Table({name: column.slice(target, start, stop) for name, column in part.columns.items()}, index)
 
 
-def _rows_of(offsets: Any, start: int, stop: int) -> tuple[int, int]:
+def rows_of(offsets: Any, start: int, stop: int) -> tuple[int, int]:
+    """The range of the rows that have the arcs from ``start`` up to ``stop``."""
     first, last = offsets.searchsorted(target_of(offsets).asarray(np.array([start, stop - 1])), side="right").tolist()
     return first - 1, max(last, first - 1) if stop > start else first - 1

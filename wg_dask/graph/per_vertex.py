@@ -1,6 +1,6 @@
 """Reduce the arcs of each vertex, or of the whole graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -188,17 +188,28 @@ def _read_states(table: Table) -> list[Any]:
     return [value_at(machine.cpu(), column, 0) for column in table.columns.values()]
 
 
-def reduce_partitions(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr]) -> tuple[Reduction, list[Node]]:
+def reduce_partitions(
+    g: GraphState, aggregate: Aggregate | Mapping[str, Aggregate], guards: Sequence[Expr]
+) -> tuple[Reduction, list[Node]]:
     """For each of the graph's tiles, a lazy table of one state: that of the arcs that pass ``guards``."""
-    reduction = from_aggregates(g, {"result": aggregate})
+    reduction = from_aggregates(g, aggregate if isinstance(aggregate, Mapping) else {"result": aggregate})
     scan, inputs = scan_rows(g, SRC, reduction, [*map(g.resolve, guards)])
     partials = [reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs]
     return reduction, [reduce_states(partial, reduction=reduction) for partial in partials]
 
 
-def reduce_graph(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr] = ()) -> Any:
-    """The sum, count, min or max over all arcs that pass the mask and ``guards``, computed now."""
-    reduction, states = reduce_partitions(g, aggregate, [*g.guards, *guards])
-    results = fetch(states, _read_states)
+def reduce_arcs(g: GraphState, aggregates: Mapping[str, Aggregate], guards: Sequence[Expr] = ()) -> dict[str, Any]:
+    """Each aggregate over all arcs that pass the mask and ``guards``, computed now in one pass."""
+    reduction, states = reduce_partitions(g, aggregates, [*g.guards, *guards])
     assert reduction.ufuncs is not None
-    return getattr(np, reduction.ufuncs[0]).reduce(np.array(results, reduction.dtypes[0]).ravel()).item()
+    columns = zip(reduction.ufuncs, zip(*fetch(states, _read_states), strict=True), reduction.dtypes, strict=True)
+    whole = [getattr(np, ufunc).reduce(np.array(values, dtype)).item() for ufunc, values, dtype in columns]
+    return {
+        name: whole[o.state] if o.divisor is None else whole[o.state] / (whole[o.divisor] or np.nan)
+        for name, o in reduction.outputs.items()
+    }
+
+
+def reduce_graph(g: GraphState, aggregate: Aggregate, guards: Sequence[Expr] = ()) -> Any:
+    """``reduce_arcs`` for one aggregate."""
+    return reduce_arcs(g, {"result": aggregate}, guards)["result"]

@@ -77,18 +77,27 @@ class Scan:
     def inputs(self, target: Target, part: Table, tables: Sequence[Table]) -> Inputs:
         return Inputs(target, dict(zip(self.columns, tables, strict=False)), part)
 
-    def scope(self, specs: Iterable[TableSpec], row: Term = SEGMENT) -> Scope:
-        near, far = load(NEAR_ENDS, row), load(FAR_ENDS, ELEMENT)
+    def scope(
+        self,
+        specs: Iterable[TableSpec],
+        row: Term = SEGMENT,
+        near: Term | None = None,
+        far: Term | None = None,
+        state: Term | None = None,
+    ) -> Scope:
+        """A kernel that finds an arc's ``near`` or ``far`` end for itself, or has a ``state`` to show, names them."""
+        near, far = near or load(NEAR_ENDS, row), far or load(FAR_ENDS, ELEMENT)
         by_key = {key: spec for (_, key), spec in zip(self.columns, specs, strict=False)}
         placed = load(FAR_POSITIONS, far) if POSITIONS in self.columns else far
         rows, positions = ({SRC: end, DST: end, self.side: near} for end in (far, placed))
-        return Scope(by_key, rows, positions)
+        return Scope(by_key, rows, positions, [state] if state else [])
 
-    def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT) -> T:
+    def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT, **terms: Term) -> T:
         """What ``make`` gives, once for all the partitions that have nulls in the same columns."""
         nulls = tuple(not column.valid for table in inputs.tables.values() for column in table.columns.values())
         return remembered(
-            (self.token, row, nulls), lambda: make(self.scope((t.spec for t in inputs.tables.values()), row))
+            (self.token, row, nulls, *terms),
+            lambda: make(self.scope((t.spec for t in inputs.tables.values()), row, **terms)),
         )
 
     def is_idle(self, inputs: Inputs) -> bool:

@@ -122,6 +122,10 @@ class GraphState:
         """The graph with only its ids and these vertex properties."""
         return replace(self, properties={name: self.properties[name] for name in (ID, *names)}, totals={})._pruned()
 
+    def with_parts(self, parts: Iterable[Node], directed: bool) -> "GraphState":
+        """The same vertices with other arcs."""
+        return replace(self, parts=tuple(parts), directed=directed, mask=None)
+
     def _pruned(self) -> "GraphState":
         masked = (leaf.args[0] for leaf in leaves(self.guards) if leaf.op in READS)
         used = {prop.table for prop in (*self.properties.values(), *self.totals.values(), *masked)}

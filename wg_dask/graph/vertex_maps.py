@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.adjacency import even_ranges
-from wg_dask.graph.expressions import Aggregate, Expr, as_expr
+from wg_dask.graph.expressions import ID, Aggregate, Expr, as_expr
 from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import bytes_read, columns_read
 from wg_dask.graph.scope import Inputs, Scope, Slot, output_stores, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.frames import dask_frame
-from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
+from wg_dask.ops.operator import Call, Tiling, operator, persist, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
@@ -106,3 +106,9 @@ def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
     ranges = even_ranges(g.num_vertices, result_partitions(g.num_vertices, FRAME_COPIES * row_bytes))
     parts = [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges]
     return dask_frame(label, parts, picks, g.cudf, [0, *(stop for _, stop in ranges)])
+
+
+def finished_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
+    """A Dask frame of the ids and these properties, which are computed now."""
+    persist(list({g.tables[g.properties[name].table]: None for name in names}), label)
+    return vertex_frame(g, label, [ID, *names])

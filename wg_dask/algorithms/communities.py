@@ -1,0 +1,135 @@
+"""What Louvain and Leiden share: moving vertices between communities, on ever coarser graphs.
+
+Vertices take turns, a random part of them at once. Weights are whole numbers, so every sum is exact and a seed
+gives one result, however the work is shared out.
+"""
+
+import math
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from wg_dask.algorithms.arguments import check_count, check_number, whole_weight
+from wg_dask.algorithms.modularity import with_degrees
+from wg_dask.graph.derive import restricted
+from wg_dask.graph.expressions import ID, Expr, as_expr, dst, edge, position, src, total, vertex, where
+from wg_dask.graph.iteration import sweeps
+from wg_dask.graph.look_up import look_up, position_in
+from wg_dask.graph.neighbor_keys import best_neighbor_key
+from wg_dask.graph.scatter import reduce_by_position
+from wg_dask.graph.state import WEIGHT, GraphState
+from wg_dask.graph.symmetric import both_ways, contracted
+from wg_dask.graph.vertex_maps import assign, read_total
+
+TURN_BITS = 2
+"""A sweep gives each vertex one of ``2**TURN_BITS`` turns."""
+MOST_SWEEPS = 32
+GAIN_UNIT = 2.0**-50
+MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+
+
+@dataclass(frozen=True)
+class Search:
+    """The settings of a run, at one level of it."""
+
+    seed: int
+    resolution: float
+    tol: float
+    levels: float
+    """How many may follow."""
+    whole: int = 0
+    """The sum of all degrees."""
+
+    @classmethod
+    def check(cls, seed: Any, resolution: Any, tol: Any, max_level: Any) -> "Search":
+        check_count("seed", 0 if seed is None else seed)
+        check_number("resolution", resolution, 0)
+        check_number("tol", tol, 0)
+        check_count("max_level", 1 if max_level is None else max_level, 1)
+        seed = secrets.randbits(64) if seed is None else int(seed)
+        return cls(seed, float(resolution), float(tol), (max_level or math.inf) - 1)
+
+    def next(self) -> "Search":
+        return replace(self, seed=(self.seed + 1) * int(MIXERS[1]) % 2**64)
+
+
+Grouping = Callable[[GraphState, Expr, Search], GraphState]
+"""Adds the property ``group``: the parts of the communities that become the next level's vertices."""
+
+
+def has_turn(turn: Expr, search: Search) -> Expr:
+    sweep = (turn >> TURN_BITS).astype(np.uint64)
+    mixed = (position().astype(np.uint64) + (sweep << 32) + np.uint64(search.next().seed)) * MIXERS[0]
+    mixed = (mixed ^ (mixed >> 32)) * MIXERS[1]
+    return mixed >> (64 - TURN_BITS) == (turn & ((1 << TURN_BITS) - 1)).astype(np.uint64)
+
+
+def with_volumes(g: GraphState, key: str) -> GraphState:
+    """Add ``volume``: at the vertex that a value of ``key`` names, the total degree of those that have that value."""
+    return reduce_by_position(g, "volume", (vertex(key), vertex("degree").sum()))
+
+
+def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True, most: int = MOST_SWEEPS) -> GraphState:
+    """Let vertices take their neighbours' ``key`` where that raises modularity, until a sweep gains too little."""
+
+    def gain(tally: Expr) -> Expr:
+        others = dst("volume") - where(position("dst") == src(key), src("degree"), 0)
+        return tally - src("degree") * np.float64(search.resolution / search.whole) * others
+
+    def turn(g: GraphState) -> GraphState:
+        g = assign(g, active=has_turn(total("turn"), search) & may_move, turn=(total("turn") + 1).max())
+        g = best_neighbor_key(g if may_move is True else restricted(g, ~dst("active")), key, w, gain, "active")
+        moves, degree = vertex("margin") > 0, vertex("degree")
+        changes = (vertex("best"), degree.sum()), (vertex(key), (-degree).sum())
+        g = reduce_by_position(replace(g, mask=mask), "volume", *changes, guards=[moves], update=True)
+        gained = np.ceil(vertex("margin") * np.float64(2 / search.whole / GAIN_UNIT / max(search.resolution, 1)))
+        return assign(g, **{key: where(moves, vertex("best"), vertex(key))}, gained=gained.astype(np.int64).sum())
+
+    mask = g.mask
+    turns = sweeps(assign(with_volumes(g, key), turn=as_expr(np.int64(0)).max()), turn)
+    for _ in range(most):
+        gained = 0
+        for g in islice(turns, 1 << TURN_BITS):
+            gained += read_total(g, "gained")
+        if gained * GAIN_UNIT <= search.tol:
+            break
+    return g
+
+
+def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> GraphState:
+    """Improve the property ``community``: by moves, then on the graph of the groups, then by moves again."""
+    g = grouping(move(g.keeping(["degree", "community"]), w, "community", search), w, search.next())
+    g = assign(
+        with_volumes(g.keeping(["degree", "community", "group"]), "group"), merged=(vertex("group") != position()).sum()
+    )
+    if not search.levels or not read_total(g, "merged"):
+        return g
+    coarse = contracted(g, "group", w)
+    if not 0 < coarse.num_vertices < g.num_vertices:
+        return g
+    # A coarse vertex's id is its group's name here, and its first community is named after its least member there.
+    g = position_in(g, "row", "group", coarse)
+    g = reduce_by_position(g, "least", (vertex("community"), vertex("row").min()), guards=[vertex("row") >= 0])
+    g = look_up(g, "least", "least", "community")
+    g = reduce_by_position(g, "first", (vertex("group"), vertex("least").min()))
+    coarse = look_up(look_up(coarse, "degree", "volume", ID, g), "first", "first", ID, g)
+    deeper = replace(search.next().next(), levels=search.levels - 1)
+    coarse = descend(assign(coarse, community=vertex("first").astype(np.int32)), edge(WEIGHT), deeper, grouping)
+    g = look_up(g, "found", "found", "row", look_up(coarse, "found", ID, "community"), missing=-1)
+    g = assign(g, community=where(vertex("found") < 0, vertex("group"), vertex("found")))
+    return move(g.keeping(["degree", "community"]), w, "community", replace(search, seed=deeper.seed + 1))
+
+
+def find_communities(g: GraphState, weight: str | None, search: Search, grouping: Grouping) -> GraphState:
+    """The graph with the property ``community``, which holds positions."""
+    w = whole_weight(g, weight)
+    g, out, into = with_degrees(g, w)
+    g = assign(g, degree=out + into, whole=(out + into).sum(), community=position().astype(np.int32))
+    if not (whole := read_total(g, "whole", "summing weights")):
+        return g
+    found = descend(*both_ways(g.keeping(["degree", "community"]), w), replace(search, whole=whole), grouping)
+    return g.keeping([]).with_table(found.tables[found.properties["community"].table])

@@ -1,0 +1,102 @@
+"""Vertex properties that are read at other vertices, or that say where given ids are."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wg_dask.graph.derive import locate
+from wg_dask.graph.expressions import ID
+from wg_dask.graph.ids import find_positions
+from wg_dask.graph.state import GraphState
+from wg_dask.ops.operator import Call, Tiling, operator, persist, scratch
+from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.table import Column, Table
+from wg_dask.runtime.block import Block
+from wg_kernels.arrays import take
+from wg_kernels.targets import Target
+
+
+def _infer(rows: TableSpec, table: TableSpec, at: str, column: str, name: str, missing: Any) -> TableSpec:
+    field = table.fields[column]
+    return TableSpec(rows.rows, {name: replace(field, nullable=field.nullable or missing != missing)})
+
+
+def _tiling(call: Call) -> Tiling:
+    read = call.inputs[1].select([call.attrs["column"]])
+    return Tiling(8 * call.rows + read.max_nbytes - read.label_bytes, call.rows * (10 + call.output.row_bytes))
+
+
+@operator(_infer, _tiling)
+def read_at(target: Target, rows: Table, table: Table, at: str, column: str, name: str, missing: Any) -> Table:
+    xp, order, source = target.xp, rows.array(target, at), table[column]
+    if missing is None:
+        return Table({name: source.take(target, order)})
+    found, order = order >= 0, xp.maximum(order, 0)
+    values = (
+        take(target, source.values.get(target), order) if len(source) else xp.zeros(len(order), source.values.dtype)
+    )
+    if missing == missing:
+        return Table({name: replace(source, values=Block(xp.where(found, values, values.dtype.type(missing))))})
+    values *= found
+    return Table({name: replace(source, values=Block(values), valid=Block(found))})
+
+
+def look_up(
+    g: GraphState, name: str, of: str, at: str, source: GraphState | None = None, missing: Any = None
+) -> GraphState:
+    """Lazily add a property: ``of``, read at the positions that ``at`` holds, in this graph or the ``source``.
+
+    A position may be -1 if there is a value for the ``missing``, of a property with no nulls. NaN makes them null.
+    """
+    source = source or g
+    rows, read = g.properties[at], source.properties[of]
+    tables = g.tables[rows.table], source.tables[read.table]
+    return g.with_table(read_at(*tables, at=rows.column, column=read.column, name=name, missing=missing))
+
+
+@operator(lambda rows, ids, at, name: TableSpec(rows.rows, {name: Field.of(np.int32)}), scratch(outputs=2))
+def rank_column(target: Target, rows: Table, ids: Table, at: str, name: str) -> Table:
+    return find_positions.run(target, Table({name: rows[at]}), ids, names=[name], unknown=None)
+
+
+def position_in(g: GraphState, name: str, at: str, other: GraphState) -> GraphState:
+    """Lazily add a property: the position in the ``other`` graph of the id that ``at`` holds, or -1."""
+    prop = g.properties[at]
+    return g.with_table(rank_column(g.tables[prop.table], other.ids, at=prop.column, name=name))
+
+
+@operator(lambda *rows, name, vertices: TableSpec(Range.of(vertices), {name: Field.of(np.bool_)}), scratch(8))
+def flag_rows(target: Target, *rows: Table, name: str, vertices: int) -> Table:
+    flags = target.xp.zeros(vertices, np.bool_)
+    for table in rows:
+        flags[table.array(target, name)] = True
+    return Table({name: Column.of(flags)})
+
+
+def flagged(g: GraphState, name: str, ids: Any) -> GraphState:
+    """Add a property that is true at one id or at several. An unknown one raises now, as the argument ``name``."""
+    rows = locate(g, [ids] if isinstance(ids, str) or np.isscalar(ids) else ids, name)
+    persist(rows)
+    return g.with_table(flag_rows(*rows, name=name, vertices=g.num_vertices))
+
+
+def as_ids(g: GraphState, name: str, missing: Any = None) -> GraphState:
+    """Lazily turn a property that holds positions into the ids at those."""
+    return look_up(g, name, ID, name, missing=missing)
+
+
+def _infer_nulls(table: TableSpec, column: str, name: str) -> TableSpec:
+    return TableSpec(table.rows, {name: replace(table.fields[column], nullable=True)})
+
+
+@operator(_infer_nulls, scratch())
+def mask_negative(target: Target, table: Table, column: str, name: str) -> Table:
+    values = table.array(target, column)
+    return Table({name: Column(table[column].type, Block(target.xp.maximum(values, 0)), Block(values >= 0))})
+
+
+def null_below_zero(g: GraphState, name: str) -> GraphState:
+    """Lazily make a property null where it is negative."""
+    prop = g.properties[name]
+    return g.with_table(mask_negative(g.tables[prop.table], column=prop.column, name=name))
