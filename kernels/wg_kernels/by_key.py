@@ -41,3 +41,18 @@ def combine(target: Target, groups: Groups, states: Sequence[Array], reducer: Re
     merged = reducer.blank(target, len(groups.keys))
     _combining(reducer, groups.order.dtype)(target, groups.plan, merged, [*states, groups.order])
     return merged
+
+
+def reduce_sparse(target: Target, keys: Array, bound: int, states: Sequence[Array], reducer: Reducer) -> list[Array]:
+    """The distinct keys and their states, for when most occur once: only the repeats are planned and folded."""
+    xp = target.xp
+    ordered, order = target.sort_with_order(keys.view(np.uint64), bits_for(bound))
+    first = differs(target, ordered)
+    leaders, repeats = order[first], xp.flatnonzero(~first)
+    merged = [take(target, state, leaders) for state in states]
+    if len(repeats):
+        runs = (repeats - xp.arange(1, len(repeats) + 1)).astype(np.int32)
+        offsets = run_offsets(target, differs(target, runs))
+        plan = plan_pieces(target, offsets, names=take(target, runs, offsets[:-1]))
+        _combining(reducer, order.dtype)(target, plan, merged, [*states, take(target, order, repeats)])
+    return [ordered[first].view(np.int64), *merged]

@@ -7,9 +7,9 @@ import numpy as np
 
 from wg_kernels import codegen
 from wg_kernels.arrays import bits_for, take
-from wg_kernels.by_key import combine, group
+from wg_kernels.by_key import combine, group, reduce_sparse
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.fold import hole
+from wg_kernels.fold import Fold, Store, hole
 from wg_kernels.language import Array, In, Out, atomic_claim, helper, items, lane, lane_bits, replica
 from wg_kernels.pieces import Plan
 from wg_kernels.reducers import Reducer
@@ -20,6 +20,8 @@ FIRST_BITS = 20
 FEWEST_BITS = 8
 GROWTH_BITS = 2
 MOST_PROBES = 64
+SPARSE_SHARE = 8
+"""Sorting beats a table that has a slot for this part of the elements."""
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 absorb = hole
@@ -72,10 +74,12 @@ def reduce_in_table(
     guards: Sequence[Term],
     most_slots: int,
     inputs: Any = None,
+    elements: int = 0,
 ) -> tuple[Array, list[Array]]:
     """The distinct keys, which lie in ``range(bound)``, rising, and the state of each.
 
     The table starts small and grows. Once it would pass ``most_slots``, the keys are taken a range at a time.
+    Given the number of ``elements``, which the plan must cover, it sorts them instead if few share a key.
     """
     xp, most_bits = target.xp, max(most_slots.bit_length() - 1, FEWEST_BITS)
     first_bits = min(FIRST_BITS, most_bits, bits_for(2 * sum(batch.work for batch in plan.batches)))
@@ -91,12 +95,44 @@ def reduce_in_table(
         if found is not None:
             groups = group(target, found[0], high - low)
             parts.append([groups.keys + low, *combine(target, groups, found[1], reducer)])
+        elif 0 < elements <= SPARSE_SHARE << (bits + GROWTH_BITS) and not parts and not pending:
+            parts = _by_sorting(target, plan, elements, key, bound, values, reducer, guards, most_slots, inputs)
         elif bits < most_bits:
             pending.append((low, high, min(bits + GROWTH_BITS, most_bits)))
         else:
             pending += [((low + high) // 2, high, bits), (low, (low + high) // 2, bits)]
-    keys, *states = (xp.concatenate(column) for column in zip(*parts, strict=True))
+    keys, *states = parts[0] if len(parts) == 1 else (xp.concatenate(column) for column in zip(*parts, strict=True))
     return keys, states
+
+
+def _by_sorting(
+    target: Target,
+    plan: Plan,
+    elements: int,
+    key: Term,
+    bound: int,
+    values: Sequence[Term],
+    reducer: Reducer,
+    guards: Sequence[Term],
+    most: int,
+    inputs: Any,
+) -> list[list[Array]]:
+    """The keys and states of rising ranges of keys, each of which has at most so many elements if it can."""
+    xp = target.xp
+    keys, states = xp.full(elements, -1, np.int64), [xp.empty(elements, value.dtype) for value in reducer.identity]
+    Fold(guards=guards, stores=[*map(Store, [keys, *states], [key, *values])])(target, plan, inputs=inputs)
+    pending, parts = [(0, bound)], []
+    while pending:
+        low, high = pending.pop()
+        inside = (keys >= low) & (keys < high)
+        if high - low > 1 and int(xp.count_nonzero(inside)) > most:
+            pending += [((low + high) // 2, high), (low, (low + high) // 2)]
+        else:
+            chosen = xp.flatnonzero(inside)
+            some_keys, *some_states = (take(target, array, chosen) for array in (keys, *states))
+            del chosen
+            parts.append(reduce_sparse(target, some_keys, high, some_states, reducer))
+    return parts
 
 
 def _fill_table(

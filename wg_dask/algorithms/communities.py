@@ -23,7 +23,7 @@ from wg_dask.graph.neighbor_keys import best_neighbor_key
 from wg_dask.graph.scatter import reduce_by_position
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.symmetric import both_ways, contracted
-from wg_dask.graph.vertex_maps import assign, read_total
+from wg_dask.graph.vertex_maps import assign, computed, read_total
 
 TURN_BITS = 2
 """A sweep gives each vertex one of ``2**TURN_BITS`` turns."""
@@ -90,11 +90,12 @@ def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True,
         return assign(g, **{key: where(moves, vertex("best"), vertex(key))}, gained=gained.astype(np.int64).sum())
 
     mask = g.mask
-    turns = sweeps(assign(with_volumes(g, key), turn=as_expr(np.int64(0)).max()), turn)
+    turns = sweeps(computed(assign(with_volumes(g, key), turn=as_expr(np.int64(0)).max())), turn)
     for _ in range(most):
         gained = 0
         for g in islice(turns, 1 << TURN_BITS):
-            gained += read_total(g, "gained")
+            gained += read_total(computed(g), "gained")
+        if __import__("os").environ.get("V"): print(key, g.num_vertices, g.num_arcs, gained*GAIN_UNIT, __import__("time").process_time())
         if gained * GAIN_UNIT <= search.tol:
             break
     return g
@@ -106,13 +107,13 @@ def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> Graph
     g = assign(
         with_volumes(g.keeping(["degree", "community", "group"]), "group"), merged=(vertex("group") != position()).sum()
     )
-    if not search.levels or not read_total(g, "merged"):
+    if not search.levels or not read_total(computed(g), "merged"):
         return g
     coarse = contracted(g, "group", w)
     if not 0 < coarse.num_vertices < g.num_vertices:
         return g
     # A coarse vertex's id is its group's name here, and its first community is named after its least member there.
-    g = position_in(g, "row", "group", coarse)
+    g = computed(position_in(g, "row", "group", coarse))
     g = reduce_by_position(g, "least", (vertex("community"), vertex("row").min()), guards=[vertex("row") >= 0])
     g = look_up(g, "least", "least", "community")
     g = reduce_by_position(g, "first", (vertex("group"), vertex("least").min()))

@@ -21,7 +21,7 @@ def leiden(
     g: Graph,
     seed: int | None = 0,
     resolution: float = 1.0,
-    tol: float = 1e-4,
+    tol: float = 1e-3,
     max_level: int | None = None,
     weight: str | None = "weight",
 ) -> Any:

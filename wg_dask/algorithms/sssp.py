@@ -13,7 +13,7 @@ from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids, flagged, null_below_zero
 from wg_dask.graph.scatter import reduce_at_destinations
 from wg_dask.graph.state import GraphState
-from wg_dask.graph.vertex_maps import assign, finished_frame, read_total
+from wg_dask.graph.vertex_maps import assign, computed, finished_frame, read_total
 
 
 def sssp(g: Graph, source: Any, weight: str | None = "weight") -> Any:
@@ -63,7 +63,7 @@ def _with_predecessors(g: GraphState, w: Expr) -> GraphState:
     found = vertex("nearer") < g.num_vertices
     settled = found | vertex("source")
     g = assign(g, predecessor=where(found, vertex("nearer"), -1), open=((vertex("length") < np.inf) & ~settled).sum())
-    if not read_total(g, "open"):
+    if not read_total(computed(g), "open"):
         return g
     # Edges that add no length could make predecessors a cycle, so those follow a search from the settled vertices.
     flat = search(restricted(g, on_a_path[0] & on_a_path[1]), settled)

@@ -29,7 +29,7 @@ from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_kernels import by_key
 from wg_kernels.arrays import take
-from wg_kernels.by_table import reduce_in_table
+from wg_kernels.by_table import FIRST_BITS, reduce_in_table
 from wg_kernels.pieces import plan_bytes
 from wg_kernels.targets import Target
 from wg_kernels.terms import apply, cast, scalar
@@ -149,7 +149,10 @@ def _table_tiling(call: Call) -> Tiling:
     slot_bytes = 2 * (8 + call.attrs["reduction"].state_bytes) + GROUPING_BYTES
     # Sized by the keys that can occur, though never too small to spread atomic updates over replicas.
     slots = min(MOST_SLOTS, call.budget // 2 // slot_bytes, max(4 * call.output.rows.hi, 1 << 20))
-    return Tiling(call.attrs["scan"].reads(call), slots * slot_bytes + 2 * call.output.max_nbytes, tile=slots)
+    # Only keys that can outgrow the first table may come to be sorted, which lists them for every arc.
+    listed = call.rows * (call.output.row_bytes + 3) * (2 * call.output.rows.hi > min(slots // 2, 1 << FIRST_BITS))
+    workspace = slots * slot_bytes + max(listed, call.output.max_nbytes) + call.output.max_nbytes
+    return Tiling(call.attrs["scan"].reads(call), workspace, tile=slots)
 
 
 @operator(_infer_table, _table_tiling)
@@ -173,7 +176,7 @@ def reduce_pairs(
         for code, radix in zip(coded, radixes, strict=True):
             key = apply("add", apply("multiply", key, scalar(radix, np.int64)), cast(code, np.int64))
         plan = part.extras[PLAN].get(target)
-        keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile, inputs)
+        keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile, inputs, len(part))
     return Table({KEY: Column.of(keys), **state_columns(states, reduction)})
 
 

@@ -17,7 +17,7 @@ from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.config import settings
-from wg_dask.runtime.schedule import fetch
+from wg_dask.runtime.schedule import fetch, start
 from wg_kernels.fold import Fold, one_segment
 from wg_kernels.targets import Target
 
@@ -81,6 +81,13 @@ def assign(g: GraphState, **formulas: Any) -> GraphState:
     return g.with_table(map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices))
 
 
+def computed(g: GraphState) -> GraphState:
+    """The graph, with its lazy properties computed and held. Otherwise each reader would compute them again."""
+    for table in g.tables.values():
+        start([table])
+    return g
+
+
 def _reader(name: str) -> Callable[[Table], Any]:
     return lambda table: table.extras[name].peek()[0].item()
 
@@ -110,5 +117,5 @@ def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
 
 def finished_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
     """A Dask frame of the ids and these properties, which are computed now."""
-    persist(list({g.tables[g.properties[name].table]: None for name in names}), label)
+    persist([*g.keeping(names).tables.values()], label)
     return vertex_frame(g, label, [ID, *names])

@@ -101,20 +101,28 @@ def _tally_rows(
                 bits = table_bits(offsets[segment + 1] - offsets[segment], 2, room)
                 # Each lane lists the slots that it found empty, so that only those are read and cleared.
                 listed = region + lane()
+                shift = region - offsets[segment]
+                # A loop with no branch, whose cache misses overlap.
+                for element in range(offsets[segment] + lane(), offsets[segment + 1], 1 << lane_bits()):
+                    used[np.uint64(element + shift)] = keys[np.uint64(stream(indices, element))]
                 for element in range(offsets[segment] + lane(), offsets[segment + 1], 1 << lane_bits()):
                     weight = 0
                     counts = False
                     weigh(segment, element)
                     if counts:
-                        key = np.int64(keys[np.uint64(stream(indices, element))])
-                        at = slot_of(table, region, bits, key)
-                        while fresh(table, at) != key:
-                            if atomic_claim(table, at, key) == key:
-                                used[listed] = at
-                                listed += 1 << lane_bits()
+                        key = np.int64(used[np.uint64(element + shift)])
+                        slot = home_slot(key, bits)
+                        held = table[np.uint64(2 * (region + slot))]
+                        while held != key:
+                            if held == -1:
+                                held = atomic_claim(table, np.uint64(2 * (region + slot)), key)
+                                if held == key:
+                                    used[np.uint64(listed)] = 2 * (region + slot)
+                                    listed += 1 << lane_bits()
                             else:
-                                at = slot_of(table, region, bits, key)
-                        atomic_add(table, at + 1, weight)
+                                slot = (slot + 1) & ((1 << bits) - 1)
+                                held = table[np.uint64(2 * (region + slot))]
+                        atomic_add(table, np.uint64(2 * (region + slot) + 1), weight)
                 sync_lanes()
 
                 candidate = np.int64(keys[rows[segment]])
@@ -126,8 +134,9 @@ def _tally_rows(
                 top_score = score
                 top = candidate
                 for j in range(region + lane(), listed, 1 << lane_bits()):
-                    candidate = fresh(table, used[j])
-                    tally = fresh(table, used[j] + 1) + 1
+                    at = np.int64(used[np.uint64(j)])
+                    candidate = fresh(table, at)
+                    tally = fresh(table, at + 1) + 1
                     judge(segment, candidate, tally)
                     if score > top_score or (score == top_score and candidate < top):
                         top_score = score
@@ -143,8 +152,9 @@ def _tally_rows(
                     margins[rows[segment]] = top_score - own_score if top_score > own_score else 0.0
                 sync_lanes()
                 for j in range(region + lane(), listed, 1 << lane_bits()):
-                    table[used[j]] = -1
-                    table[used[j] + 1] = -1
+                    at = np.int64(used[np.uint64(j)])
+                    table[np.uint64(at)] = -1
+                    table[np.uint64(at + 1)] = -1
                 sync_lanes()
 
 
