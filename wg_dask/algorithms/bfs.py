@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import check_count, origin_side
+from wg_dask.graph.arguments import check_count, origin_side
 from wg_dask.graph.expressions import Expr, position, vertex, where
 from wg_dask.graph.frontier import UNREACHED, spread
 from wg_dask.graph.graph import Graph, state_of
@@ -58,7 +58,7 @@ def search(g: GraphState, is_source: Expr, side: str = "src", max_depth: int | N
     """Add the properties ``distance`` and ``predecessor``, a position. Each is -1 where there is none."""
     g = assign(g, label=where(is_source, np.int64(0), UNREACHED))
     if max_depth != 0:
-        horizon = None if max_depth is None else min(max_depth, g.num_vertices) * LEVEL
+        horizon = None if max_depth is None else min(max_depth, g.num_vertices) * int(LEVEL)
         g = spread(g, "label", lambda label: (label & -LEVEL) + (LEVEL + 1) + position(side), "first", side, horizon)
     label = vertex("label")
     depth, before = (where(label == UNREACHED, -1, part) for part in (label >> 32, (label & (LEVEL - 1)) - 1))

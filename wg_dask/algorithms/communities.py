@@ -8,16 +8,16 @@ import math
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import check_count, check_number, whole_weight
-from wg_dask.algorithms.modularity import with_degrees
+from wg_dask.algorithms.modularity import quality, with_degrees
+from wg_dask.algorithms.turns import take_turns
+from wg_dask.algorithms.weights import whole_weight
+from wg_dask.graph.arguments import check_count, check_number
 from wg_dask.graph.derive import restricted
-from wg_dask.graph.expressions import ID, Expr, as_expr, dst, edge, position, src, total, vertex, where
-from wg_dask.graph.iteration import sweeps
+from wg_dask.graph.expressions import ID, Expr, dst, edge, position, src, vertex, where
 from wg_dask.graph.look_up import look_up, position_in
 from wg_dask.graph.neighbor_keys import best_neighbor_key
 from wg_dask.graph.scatter import reduce_by_position
@@ -25,11 +25,11 @@ from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.symmetric import both_ways, contracted
 from wg_dask.graph.vertex_maps import assign, computed, read_total
 
-TURN_BITS = 2
-"""A sweep gives each vertex one of ``2**TURN_BITS`` turns."""
 MOST_SWEEPS = 32
+FEW_VERTICES, ATTEMPTS = 256, 3
+"""Among so few, one unlucky merge can cost a few percent, so the best of several attempts is taken."""
 GAIN_UNIT = 2.0**-50
-MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+"""Gains are summed as whole numbers of this."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +54,11 @@ class Search:
         return cls(seed, float(resolution), float(tol), (max_level or math.inf) - 1)
 
     def next(self) -> "Search":
-        return replace(self, seed=(self.seed + 1) * int(MIXERS[1]) % 2**64)
+        return replace(self, seed=self.seed + 1)
 
 
 Grouping = Callable[[GraphState, Expr, Search], GraphState]
 """Adds the property ``group``: the parts of the communities that become the next level's vertices."""
-
-
-def has_turn(turn: Expr, search: Search) -> Expr:
-    sweep = (turn >> TURN_BITS).astype(np.uint64)
-    mixed = (position().astype(np.uint64) + (sweep << 32) + np.uint64(search.next().seed)) * MIXERS[0]
-    mixed = (mixed ^ (mixed >> 32)) * MIXERS[1]
-    return mixed >> (64 - TURN_BITS) == (turn & ((1 << TURN_BITS) - 1)).astype(np.uint64)
 
 
 def with_volumes(g: GraphState, key: str) -> GraphState:
@@ -81,24 +74,17 @@ def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True,
         return tally - src("degree") * np.float64(search.resolution / search.whole) * others
 
     def turn(g: GraphState) -> GraphState:
-        g = assign(g, active=has_turn(total("turn"), search) & may_move, turn=(total("turn") + 1).max())
-        g = best_neighbor_key(g if may_move is True else restricted(g, ~dst("active")), key, w, gain, "active")
+        # Where not all may move, nobody joins a vertex that may be leaving.
+        voters = g if may_move is True else restricted(g, ~dst("active"))
+        g = replace(best_neighbor_key(voters, key, w, gain, "active"), mask=g.mask)
         moves, degree = vertex("margin") > 0, vertex("degree")
         changes = (vertex("best"), degree.sum()), (vertex(key), (-degree).sum())
-        g = reduce_by_position(replace(g, mask=mask), "volume", *changes, guards=[moves], update=True)
-        gained = np.ceil(vertex("margin") * np.float64(2 / search.whole / GAIN_UNIT / max(search.resolution, 1)))
-        return assign(g, **{key: where(moves, vertex("best"), vertex(key))}, gained=gained.astype(np.int64).sum())
+        g = reduce_by_position(g, "volume", *changes, guards=[moves], update=True)
+        gained = np.ceil(vertex("margin") * np.float64(2 / search.whole / unit)).astype(np.int64)
+        return assign(g, **{key: where(moves, vertex("best"), vertex(key))}, gained=gained.sum())
 
-    mask = g.mask
-    turns = sweeps(computed(assign(with_volumes(g, key), turn=as_expr(np.int64(0)).max())), turn)
-    for _ in range(most):
-        gained = 0
-        for g in islice(turns, 1 << TURN_BITS):
-            gained += read_total(computed(g), "gained")
-        if __import__("os").environ.get("V"): print(key, g.num_vertices, g.num_arcs, gained*GAIN_UNIT, __import__("time").process_time())
-        if gained * GAIN_UNIT <= search.tol:
-            break
-    return g
+    unit = GAIN_UNIT * max(search.resolution, 1)
+    return take_turns(with_volumes(g, key), turn, search.seed, search.tol / unit, most, may_move)
 
 
 def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> GraphState:
@@ -122,7 +108,7 @@ def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> Graph
     coarse = descend(assign(coarse, community=vertex("first").astype(np.int32)), edge(WEIGHT), deeper, grouping)
     g = look_up(g, "found", "found", "row", look_up(coarse, "found", ID, "community"), missing=-1)
     g = assign(g, community=where(vertex("found") < 0, vertex("group"), vertex("found")))
-    return move(g.keeping(["degree", "community"]), w, "community", replace(search, seed=deeper.seed + 1))
+    return move(g.keeping(["degree", "community"]), w, "community", replace(search, seed=search.seed + (1 << 16)))
 
 
 def find_communities(g: GraphState, weight: str | None, search: Search, grouping: Grouping) -> GraphState:
@@ -132,5 +118,14 @@ def find_communities(g: GraphState, weight: str | None, search: Search, grouping
     g = assign(g, degree=out + into, whole=(out + into).sum(), community=position().astype(np.int32))
     if not (whole := read_total(g, "whole", "summing weights")):
         return g
-    found = descend(*both_ways(g.keeping(["degree", "community"]), w), replace(search, whole=whole), grouping)
-    return g.keeping([]).with_table(found.tables[found.properties["community"].table])
+    start, w = both_ways(g.keeping(["degree", "community"]), w)
+    best, most = g, -math.inf
+    for attempt in range(ATTEMPTS):
+        found = descend(start, w, replace(search, whole=whole, seed=search.seed + (attempt << 32)), grouping)
+        found = g.keeping([]).with_property("community", found)
+        if g.num_vertices > FEW_VERTICES:
+            return found
+        # Rounding must not choose between equals.
+        if (score := quality(found, found.resolve(vertex("community")), search.resolution, weight)) > most + 1e-9:
+            best, most = found, score
+    return best

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import TINY, check_iterations, checked_weight
+from wg_dask.algorithms.weights import TINY, checked_weight
+from wg_dask.graph.arguments import check_iterations
 from wg_dask.graph.expressions import as_expr, dst, src, total, vertex
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.iteration import iterate

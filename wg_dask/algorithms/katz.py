@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import TINY, check_iterations, check_number, checked_weight
+from wg_dask.algorithms.weights import TINY, checked_weight
+from wg_dask.graph.arguments import check_iterations, check_number
 from wg_dask.graph.expressions import Expr, as_expr, src, total, vertex
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.iteration import iterate
@@ -75,7 +76,7 @@ def katz(
 
 
 def summed_walks(
-    g: GraphState, w: Expr, alpha: float, beta: Any, scale: Any, tol: float, max_iter: int, skipping: bool = True
+    g: GraphState, w: Expr, alpha: float, beta: Any, scale: Any, tol: float, max_iter: int, plain: bool = False
 ) -> GraphState:
     """Iterate on the property ``katz``. Its change is measured against ``scale``."""
 
@@ -84,7 +85,7 @@ def summed_walks(
         value = float(alpha) * vertex("inflow") + beta
         return assign(g, katz=value, size=abs(value).sum(), change=(abs(value - vertex("katz")) / scale).sum())
 
-    return iterate(g, sweep, "katz", tol, max_iter, skipping)
+    return iterate(g, sweep, "katz", tol, max_iter, plain)
 
 
 def unit_length(g: GraphState) -> GraphState:

@@ -1,11 +1,13 @@
 """Synchronous label propagation, as Graphalytics defines it."""
 
+import sys
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import check_count
+from wg_dask.algorithms.turns import take_turns
+from wg_dask.graph.arguments import check_count
 from wg_dask.graph.expressions import position, vertex, where
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.iteration import sweeps
@@ -54,3 +56,14 @@ def label_propagation(g: Graph, max_iter: int = 10) -> Any:
         if not read_total(state, "changed"):
             break
     return finished_frame(as_ids(state, "community"), "label-propagation", ["community"])
+
+
+def stable_labels(g: GraphState) -> GraphState:
+    """Add ``community`` such that every vertex has one of its neighbours' commonest labels. They go in turns."""
+    g, votes = both_ways(g, g.weight(None))
+
+    def vote(g: GraphState) -> GraphState:
+        g, moves = best_neighbor_key(g, "community", votes, active="active"), vertex("margin") > 0
+        return assign(g, community=where(moves, vertex("best"), vertex("community")), gained=moves.sum())
+
+    return take_turns(assign(g, community=position().astype(np.int32)), vote, seed=0, least=0, most=sys.maxsize)

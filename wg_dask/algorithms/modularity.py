@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import check_number, checked_weight, joined
+from wg_dask.algorithms.weights import checked_weight, joined
+from wg_dask.graph.arguments import check_number
 from wg_dask.graph.expressions import Expr, dst, position, src, vertex, where
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.keys import encode

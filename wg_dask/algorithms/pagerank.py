@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wg_dask.algorithms.arguments import (
-    check_float_dtype,
-    check_iterations,
-    check_share,
-    distribution,
-    out_weights,
-)
+from wg_dask.algorithms.weights import distribution, out_weights
+from wg_dask.graph.arguments import check_float_dtype, check_iterations, check_share
 from wg_dask.graph.expressions import ID, as_expr, src, total, vertex, where
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.iteration import iterate
@@ -84,9 +79,9 @@ def ranked(
     dtype: np.dtype[Any],
     tol: float,
     max_iter: int,
-    skipping: bool = True,
+    plain: bool = False,
 ) -> GraphState:
-    """``jump``, ``escape`` and ``start`` are each vertex's share of all jumps, of those from dead ends, and at first."""
+    """``jump``, ``escape`` and ``start`` are a vertex's share of jumps, of those from dead ends, and at first."""
     state, w, out = out_weights(state, weight, dtype)
 
     def spread(state: GraphState, rank: Any, **totals: Any) -> GraphState:
@@ -99,4 +94,4 @@ def ranked(
         return spread(state, rank, change=abs(rank - vertex("pagerank")).sum())
 
     out_dtype = state.types().term(state.resolve(out)).dtype
-    return iterate(spread(state, as_expr(start).astype(dtype)), sweep, "pagerank", tol, max_iter, skipping)
+    return iterate(spread(state, as_expr(start).astype(dtype)), sweep, "pagerank", tol, max_iter, plain)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.arguments import checked_weight
 from wg_dask.algorithms.bfs import search
+from wg_dask.algorithms.weights import checked_weight
 from wg_dask.graph.derive import restricted
 from wg_dask.graph.expressions import Expr, dst, position, src, vertex, where
 from wg_dask.graph.frontier import spread

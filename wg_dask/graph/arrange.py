@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec, row_count
 from wg_dask.graph.state import WEIGHT
@@ -113,7 +114,9 @@ def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, o
     """A partition of packed arcs. Unless ``ordered``, canonical order gives way to the one that scans fastest."""
     bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
     if rest.columns:
-        keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ordered else [])
+        # Whole numbers combine alike in any order.
+        ranked = ordered and not (duplicates in COMBINERS and pa.types.is_integer(rest[WEIGHT].type))
+        keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ranked else [])
         rest = rest.take(target, order)
         del order
     else:

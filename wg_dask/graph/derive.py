@@ -9,7 +9,7 @@ from wg_dask.graph.adjacency import invert_rows, tiles
 from wg_dask.graph.arcs import arc_tables
 from wg_dask.graph.arrange import choose_duplicates
 from wg_dask.graph.build import Recipe, partitions
-from wg_dask.graph.expressions import ID, Expr, Property, leaves, position, reverse, side_of, where
+from wg_dask.graph.expressions import ID, Expr, Property, check_sides, leaves, position, reverse, side_of, where
 from wg_dask.graph.ids import check_comparable, find_positions
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import load_values
@@ -27,6 +27,7 @@ from wg_kernels.targets import Target
 def filtered(g: GraphState, condition: Any) -> GraphState:
     if not isinstance(condition, Expr):
         raise DTypeError(f"filter takes an expression such as wg.edge('weight') > 0.5, not {condition!r:.80}")
+    check_sides([condition], on_edges=True)
     mask = g.resolve(condition)
     # Resolved again under itself, so that `x.notna() & (x > 0)` is no error.
     mask = replace(g, mask=mask if g.mask is None else g.mask & mask).resolve(condition)

@@ -235,17 +235,40 @@ def edge(name: str) -> Expr:
 
 
 def vertex(name: str) -> Expr:
-    """A property of the vertex at hand, in a formula over vertices."""
+    """A property of the vertex at hand, in a formula over vertices.
+
+    Examples
+    --------
+    >>> import wg_dask as wg
+    >>> wg.primitives.vertex("age") > 40
+    greater(vertex('age'), 40)
+    """
     return _named("vertex", name)
 
 
 def total(name: str) -> Expr:
-    """A figure for the whole graph that an earlier formula over vertices left behind."""
+    """A figure for the whole graph that an earlier formula over vertices left behind.
+
+    Examples
+    --------
+    >>> from wg_dask.primitives import total, vertex
+    >>> vertex("age") / total("oldest")
+    divide(vertex('age'), total('oldest'))
+    """
     return _named("total", name)
 
 
 def position(side: str = "vertex") -> Expr:
-    """The position of an arc's ``"src"`` or ``"dst"``, or of the vertex at hand."""
+    """The position of an arc's ``"src"`` or ``"dst"``, or of the vertex at hand.
+
+    Examples
+    --------
+    >>> from wg_dask.primitives import position
+    >>> position("src") < position("dst")
+    less(position('src'), position('dst'))
+    """
+    if side not in ("src", "dst", "vertex"):
+        raise ArgumentError(f"side must be 'src', 'dst' or 'vertex', not {side!r}")
     return Expr("position", side)
 
 
@@ -314,6 +337,13 @@ def conjuncts(conditions: Iterable[Expr]) -> list[Expr]:
 def side_of(leaf: Expr) -> str:
     """Whose value the leaf is: ``"src"``, ``"dst"``, ``"edge"``, and so on."""
     return leaf.args[0] if leaf.op == "position" else leaf.op
+
+
+def check_sides(exprs: Iterable[Expr], on_edges: bool) -> None:
+    """Raise if a formula over edges reads the vertex at hand, or one over vertices reads an edge."""
+    for leaf in leaves(exprs):
+        if side_of(leaf) in (("vertex",) if on_edges else ("src", "dst", "edge")):
+            raise DTypeError(f"{leaf!r} has no value in a formula over {'edges' if on_edges else 'vertices'}")
 
 
 def reverse(expr: Expr) -> Expr:

@@ -44,17 +44,16 @@ PATIENCE = 32
 @dataclass(frozen=True)
 class Offers:
     rule: Rule
-    scan: Scan
     offer: Expr
     dtype: np.dtype[Any]
 
-    def code(self, inputs: Inputs) -> Code:
+    def code(self, scan: Scan, inputs: Inputs) -> Code:
         held = held_as(self.dtype)
 
         def make(scope: Scope) -> Code:
-            return offer_code(held, scope.term(self.offer), scope.terms(self.scan.guards), self.rule == "peel")
+            return offer_code(held, scope.term(self.offer), scope.terms(scan.guards), self.rule == "peel")
 
-        return self.scan.compiled(inputs, make, near=ORIGIN, far=GOAL, state=held)
+        return scan.compiled(inputs, make, near=ORIGIN, far=GOAL, state=held)
 
 
 def _walk_table(values: Array, waiting: Array, bound: int, ended: bool) -> Table:
@@ -87,7 +86,7 @@ def end_walk(target: Target, walk: Table, name: str, dtype: np.dtype[Any]) -> Ta
 
 
 def _advance_tiling(call: Call) -> Tiling:
-    return Tiling(8 * call.rows + most_read(call, call.attrs["offers"].scan, call.inputs[2:]), WALK_BYTES * call.rows)
+    return Tiling(8 * call.rows + most_read(call, call.attrs["scan"], call.inputs[2:]), WALK_BYTES * call.rows)
 
 
 @operator(lambda walk, *inputs, **attrs: walk, _advance_tiling)
@@ -97,6 +96,7 @@ def advance_walk(
     offsets: Table,
     *inputs: Table,
     offers: Offers,
+    scan: Scan,
     spans: Sequence[tuple[int, int]],
     arcs: int,
     pulling: bool,
@@ -106,7 +106,7 @@ def advance_walk(
 
     The inputs of those tiles come first, and then any of reversed tiles for ``pulling``.
     """
-    scan, alone = offers.scan, sum(stop - start for start, stop in spans) == arcs
+    alone = sum(stop - start for start, stop in spans) == arcs
     pushed, pulled = by_partition(inputs, scan.width)[: len(spans)], inputs[len(spans) * scan.width :]
     with store.holding():
         values, waiting = (state.array(target, name).copy() for name in (VALUE, WAITING))
@@ -119,7 +119,7 @@ def advance_walk(
         busy = [(tables, span[0], low, high) for tables, span, low, high in shares if low < high]
         for tables, base, low, high in busy:
             for tile in each_tile(target, scan, tables):
-                arguments = offers.code(tile), tile, tile.part.array(target, DST), base
+                arguments = offers.code(scan, tile), tile, tile.part.array(target, DST), base
                 walk.push(*arguments, step, low, high)
                 if alone and len(busy) == 1:
                     walk.crawl(*arguments)
@@ -128,7 +128,7 @@ def advance_walk(
         reached = walk.start_pulling()
         for tile in each_tile(target, scan, pulled):
             rows, plan = (tile.part.extras[name].get(target) for name in (ROWS, PLAN))
-            walk.pull(offers.code(tile), tile, tile.part.array(target, DST), rows, plan, reached)
+            walk.pull(offers.code(scan, tile), tile, tile.part.array(target, DST), rows, plan, reached)
 
     step = None
     for _ in range(steps):
@@ -161,18 +161,13 @@ def merge_walks(target: Target, before: Table, first: Table, *rest: Table, rule:
 
 
 def _stepper(
-    g: GraphState,
-    parts: Sequence[Node],
-    opposite: Sequence[Node],
-    side: str,
-    offers: Callable[[Scan], Offers],
-    offer: Expr,
+    g: GraphState, parts: Sequence[Node], opposite: Sequence[Node], side: str, offers: Offers
 ) -> Callable[[Node, int], tuple[Node, int]]:
     """A function that lazily takes a walk up to so many steps further, and says how many that can be."""
-    scan, pushed = prepare(g, Adjacency(parts, side), [offer], g.guards)
-    pulled = prepare(g, Adjacency(opposite, side), [offer], g.guards)[1] if opposite else []
+    scan, pushed = prepare(g, Adjacency(parts, side), [offers.offer], g.guards)
+    pulled = prepare(g, Adjacency(opposite, side), [offers.offer], g.guards)[1] if opposite else []
     spans, forward, backward = [*pairwise(tile_starts(parts))], by_worker(parts), by_worker(opposite or parts)
-    attrs = {"offers": offers(scan), "arcs": g.num_arcs, "pulling": bool(opposite)}
+    attrs = {"offers": offers, "scan": scan, "arcs": g.num_arcs, "pulling": bool(opposite)}
 
     def advance(walk: Node, steps: int) -> tuple[Node, int]:
         homes, walks = forward | backward, []
@@ -180,14 +175,20 @@ def _stepper(
         for home in homes:
             own = forward.get(home, [])
             inputs = [pushed[i] for i in own] + [pulled[i] for i in backward.get(home, []) if opposite]
-            nodes = (node for each in inputs for node in each)
-            walks.append(
-                advance_walk(walk, row_offsets(g), *nodes, spans=[spans[i] for i in own], steps=steps, **attrs)
-            )
+            nodes = walk, row_offsets(g), *(node for each in inputs for node in each)
+            walks.append(advance_walk(*nodes, spans=[spans[i] for i in own], steps=steps, **attrs))
             walks[-1].home = home
-        return walks[0] if len(walks) == 1 else merge_walks(walk, *walks, rule=attrs["offers"].rule), steps
+        return walks[0] if len(walks) == 1 else merge_walks(walk, *walks, rule=offers.rule), steps
 
     return advance
+
+
+def _first_bound(rule: Rule, horizon: float | None, dtype: np.dtype[Any]) -> int:
+    if rule == "peel":
+        return -int(UNREACHED)
+    if dtype.kind == "f":
+        return int(recode(np.array([np.inf if horizon is None else horizon], dtype))[0])
+    return int(UNREACHED if horizon is None else horizon)
 
 
 def spread(
@@ -213,21 +214,16 @@ def spread(
     own = g if side == SRC else reversed_graph(g, read)
     assert own is not None
     opposite = None if rule != "first" else g if side == DST else reversed_graph(g, read, build=False)
-    bound = np.array([(np.inf if dtype.kind == "f" else UNREACHED) if horizon is None else horizon], dtype)
-    bound = np.iinfo(np.int64).min if rule == "peel" else int((recode(bound) if dtype.kind == "f" else bound)[0])
-
-    def offers(scan: Scan) -> Offers:
-        return Offers(rule, scan, made, dtype)
-
+    offers, bound = Offers(rule, made, dtype), _first_bound(rule, horizon, dtype)
     names = attributes_read(read)
     arc_bytes = 4 + sum(own.edge_fields[name].row_bytes for name in names)
     fits = g.num_arcs * arc_bytes + g.num_vertices * WALK_BYTES <= tile_rows(1)
     left = PATIENCE + (g.num_arcs >> 22) if len(tiles(own)) > 1 and g.num_arcs and fits else sys.maxsize
-    advance = _stepper(own, tiles(own), tiles(opposite) if opposite else (), side, offers, made)
+    advance = _stepper(own, tiles(own), tiles(opposite) if opposite else (), side, offers)
     walk, ended = begin_walk(g.tables[prop.table], column=prop.column, bound=bound), False
     while not ended:
         if not left:
-            advance, left = _stepper(own, recut(own, [0, g.num_arcs], names), (), side, offers, made), sys.maxsize
+            advance, left = _stepper(own, recut(own, [0, g.num_arcs], names), (), side, offers), sys.maxsize
         walk, steps = advance(walk, left)
         ended, left = fetch([walk], _progress, "spreading")[0][1], left - steps
     return g.with_table(end_walk(walk, name=name, dtype=dtype))

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from wg_dask.graph import derive, storage
+from wg_dask.graph import derive, exchange, storage
 from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.build import Recipe, build, load_vertices
 from wg_dask.graph.collection import GraphCollection
@@ -22,7 +22,7 @@ from wg_dask.graph.keys import check_keys
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.per_vertex import reduce_graph, reduce_per_vertex
 from wg_dask.graph.sources import load_frame
-from wg_dask.graph.state import GraphState
+from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.vertex_maps import vertex_frame
 from wg_dask.ops.convert import is_device_array
 from wg_dask.ops.cudf_boundary import is_cudf
@@ -46,6 +46,7 @@ class Graph(GraphCollection):
     <Graph: directed, 3 vertices, 3 arcs, 1 partition>
     """
 
+    __networkx_backend__ = "wg_dask"
     _edges: tuple[Any, Any] = (None, None)
 
     @classmethod
@@ -110,6 +111,82 @@ class Graph(GraphCollection):
         recipe = Recipe.check("indptr", "indices", None if weights is None else "weights", (), True, None, npartitions)
         chunks, rows = load_csr(indptr, indices, weights)
         return cls(build(chunks, load_vertices(range(rows)), recipe))
+
+    @classmethod
+    def from_networkx(
+        cls,
+        graph: Any,
+        weight: Any = WEIGHT,
+        attrs: Sequence[Any] = (),
+        properties: Sequence[Any] = (),
+        npartitions: int | None = None,
+    ) -> "Graph":
+        """Build a graph from one of NetworkX's, whose nodes must be all integers or all strings.
+
+        Parameters
+        ----------
+        graph
+            Of any of the four classes. Parallel edges are kept.
+        weight
+            The edge attribute that holds weights, if any edge has it. The others then weigh 1.
+        attrs, properties
+            Further attributes to keep, of the edges and of the nodes. They are null where they are missing.
+        npartitions
+            As in `from_edges`.
+
+        Examples
+        --------
+        >>> import networkx as nx, wg_dask as wg
+        >>> wg.Graph.from_networkx(nx.karate_club_graph(), properties=["club"])
+        <Graph: undirected, 34 vertices, 156 arcs, 1 partition; vertex properties club; edge attributes weight>
+        """
+        return cls.from_edges(**exchange.networkx_arguments(graph, weight, attrs, properties), npartitions=npartitions)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, directed: bool = True, npartitions: int | None = None) -> "Graph":
+        """Build a graph on the ids ``0 .. n - 1`` from a square sparse matrix, whose entries become the weights.
+
+        Unless ``directed``, the matrix must be symmetric, or have only one entry for each pair.
+
+        Examples
+        --------
+        >>> import scipy.sparse, wg_dask as wg
+        >>> wg.Graph.from_scipy(scipy.sparse.csr_array([[0, 7], [0, 0]])).edges.compute()
+           src  dst  weight
+        0    0    1       7
+        """
+        return cls.from_edges(**exchange.scipy_arguments(matrix), directed=directed, npartitions=npartitions)
+
+    def to_networkx(self) -> Any:
+        """A NetworkX graph with every attribute and property that is not null; a multigraph only if it must be.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": ["a"], "dst": ["b"], "w": [2]}, weight="w").to_networkx().adj["a"]
+        AtlasView({'b': {'weight': 2}})
+        """
+        return exchange.to_networkx(self.vertices.compute(), self.edges.compute(), self.directed)
+
+    def to_scipy(self, weight: str | None = WEIGHT) -> Any:
+        """The adjacency matrix by `positions`, as a ``csr_array``. Parallel edges add up, and with no weight count.
+
+        Examples
+        --------
+        >>> import wg_dask as wg
+        >>> wg.Graph.from_edges({"src": [10, 10], "dst": [20, 20]}).to_scipy().toarray()
+        array([[0, 2],
+               [0, 0]])
+        """
+        return exchange.to_scipy(self._state, weight)
+
+    def is_directed(self) -> bool:
+        """`directed`, as NetworkX asks for it."""
+        return self.directed
+
+    def is_multigraph(self) -> bool:
+        """For NetworkX, which then lets every function run: each says what it makes of parallel edges."""
+        return False
 
     @classmethod
     def open(cls, path: Any, storage_options: Mapping[str, Any] | None = None) -> "Graph":

@@ -8,11 +8,12 @@ import numpy as np
 from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.arcs import arc_tables
 from wg_dask.graph.build import Recipe, partitions
-from wg_dask.graph.expressions import as_expr, count, dst, position, src
+from wg_dask.graph.expressions import Expr, count, dst, position, src
 from wg_dask.graph.partition import DST, OFFSETS, ROWS, SRC, row_count
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.rows import row_offsets, tile_starts, whole_rows
 from wg_dask.graph.state import WEIGHT, GraphState
+from wg_dask.graph.vertex_maps import computed
 from wg_dask.graph.workers import by_worker, merged
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import Field, Range, TableSpec
@@ -22,6 +23,7 @@ from wg_kernels.graphs import intersect
 from wg_kernels.targets import Target
 
 MOST_SLOTS = 1 << 26
+DEGREE = "(degree)"
 
 
 def _infer(offsets: TableSpec, *parts: TableSpec, name: str, **attrs: Any) -> TableSpec:
@@ -56,21 +58,21 @@ def intersect_tiles(
     return Table.of(**{name: sums})
 
 
-def _uphill(g: GraphState, value: Any) -> GraphState:
+def _uphill(g: GraphState, value: Expr) -> GraphState:
     """Each edge as one arc, to its busier end. That leaves no long row, even at a hub."""
-    g = reduce_per_vertex(g, SRC, degree=count())
-    near, far = src("degree"), dst("degree")
+    g = computed(reduce_per_vertex(g, SRC, **{DEGREE: count()}))
+    near, far = src(DEGREE), dst(DEGREE)
     rising = (near < far) | ((near == far) & (position(SRC) < position(DST)))
     arcs = arc_tables(g, tiles(g), {SRC: position(SRC), DST: position(DST), WEIGHT: value}, (), [rising, *g.guards])
     return g.with_parts(partitions(arcs, g.ids, Recipe({}, True, "keep", None)), directed=True)
 
 
-def sum_triangles(g: GraphState, name: str, value: Any = np.int8(1)) -> GraphState:
+def sum_triangles(g: GraphState, name: str, value: Expr) -> GraphState:
     """Add a property: the sum, over the triangles at each vertex, of a whole ``value`` of the edge that faces it.
 
     The graph must be undirected, with no parallel edges.
     """
-    uphill = _uphill(g, g.resolve(as_expr(value)))
+    uphill = _uphill(g, value)
     parts, sums = whole_rows(uphill), []
     for home, own in by_worker(parts).items():
         sums.append(intersect_tiles(row_offsets(uphill), *parts, name=name, starts=tile_starts(parts), own=own))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from wg_dask.graph.state import GraphState
-from wg_dask.graph.vertex_maps import read_total
+from wg_dask.graph.vertex_maps import computed, read_total
 from wg_dask.runtime.errors import ConvergenceError
 from wg_dask.runtime.node import Node, ancestry
 from wg_dask.runtime.progress import progress
@@ -30,21 +30,22 @@ def sweeps(g: GraphState, sweep: Callable[[GraphState], GraphState]) -> Iterator
         yield g
 
 
+def _planned_anew(g: GraphState, sweep: Callable[[GraphState], GraphState]) -> Iterator[GraphState]:
+    while True:
+        g = computed(sweep(g))
+        yield g
+
+
 def iterate(
-    g: GraphState,
-    sweep: Callable[[GraphState], GraphState],
-    label: str,
-    tol: float,
-    max_iter: int,
-    skipping: bool = True,
+    g: GraphState, sweep: Callable[[GraphState], GraphState], label: str, tol: float, max_iter: int, plain: bool = False
 ) -> GraphState:
     """Apply ``sweep`` until the total ``change`` that it leaves is under ``tol``; with 0, ``max_iter`` times.
 
-    Reading the change stalls the GPU or the cluster, so with ``skipping`` the sweeps that cannot be the last,
-    to judge by how fast it has been falling, go unwatched.
+    Reading the change stalls the GPU or the cluster, so sweeps that cannot be the last, to judge by how
+    fast it has been falling, go unwatched. If ``plain``, each is watched, and need not suit ``sweeps``.
     """
     due, watched = (1 if tol else MOST_UNWATCHED), (0, math.inf)
-    states = sweeps(g, sweep)
+    states = _planned_anew(g, sweep) if plain else sweeps(g, sweep)
     with progress(label, max_iter, "sweep") as step:
         for done in range(1, max_iter + 1):
             g = next(states)
@@ -56,7 +57,7 @@ def iterate(
             step(change=change)
             if change < tol:
                 return g
-            due, watched = done + (_unwatched(watched, (done, change), tol) if skipping else 1), (done, change)
+            due, watched = done + (1 if plain else _unwatched(watched, (done, change), tol)), (done, change)
     if tol:
         raise ConvergenceError(
             f"{label} did not converge in max_iter={max_iter} sweeps: the last changed it by {watched[1]:.3g}, "

@@ -176,7 +176,9 @@ def reduce_pairs(
         for code, radix in zip(coded, radixes, strict=True):
             key = apply("add", apply("multiply", key, scalar(radix, np.int64)), cast(code, np.int64))
         plan = part.extras[PLAN].get(target)
-        keys, states = reduce_in_table(target, plan, key, math.prod(radixes), values, reducer, guards, tile, inputs, len(part))
+        keys, states = reduce_in_table(
+            target, plan, key, math.prod(radixes), values, reducer, guards, tile, inputs, len(part)
+        )
     return Table({KEY: Column.of(keys), **state_columns(states, reduction)})
 
 

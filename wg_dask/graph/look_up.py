@@ -13,6 +13,7 @@ from wg_dask.ops.operator import Call, Tiling, operator, persist, scratch
 from wg_dask.ops.spec import Field, Range, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
+from wg_dask.runtime.errors import PositionError
 from wg_kernels.arrays import take
 from wg_kernels.targets import Target
 
@@ -100,3 +101,21 @@ def null_below_zero(g: GraphState, name: str) -> GraphState:
     """Lazily make a property null where it is negative."""
     prop = g.properties[name]
     return g.with_table(mask_negative(g.tables[prop.table], column=prop.column, name=name))
+
+
+def _infer_positions(table: TableSpec, column: str, name: str, shown: str) -> TableSpec:
+    return TableSpec(table.rows, {name: Field.of(np.int32)})
+
+
+@operator(_infer_positions, scratch(3))
+def check_positions(target: Target, table: Table, column: str, name: str, shown: str) -> Table:
+    values = table.array(target, column)
+    if len(values) and not 0 <= (least := int(values.min())) <= (most := int(values.max())) < len(values):
+        raise PositionError(f"{shown!r} has {least if least < 0 else most}, but the graph has {len(values)} vertices")
+    return Table.of(**{name: values.astype(np.int32)})
+
+
+def with_positions(g: GraphState, name: str, given: str) -> GraphState:
+    """Lazily add a user's integer property under another name, fit to be read at. It raises unless that is safe."""
+    prop = g.properties[given]
+    return g.with_table(check_positions(g.tables[prop.table], column=prop.column, name=name, shown=given))

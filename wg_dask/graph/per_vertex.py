@@ -156,7 +156,7 @@ def gather_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction
     return Table(reduction.finish(target, [take(target, state, rows) for state in states], {}))
 
 
-def reduce_per_vertex(g: GraphState, side: str, **aggregates: Aggregate) -> GraphState:
+def reduce_per_vertex(g: GraphState, side: str, /, **aggregates: Aggregate) -> GraphState:
     """Lazily add vertex properties that reduce the arcs whose end on ``side`` is that vertex.
 
     A vertex with no such arc gets the reducer's identity: 0 for a sum.

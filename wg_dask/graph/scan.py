@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wg_dask.graph.expressions import READS, Expr, conjuncts, leaves, side_of
+from wg_dask.graph.expressions import READS, Expr, check_sides, conjuncts, leaves, side_of
 from wg_dask.graph.partition import DST, PLAN, ROWS, SRC, row_count
 from wg_dask.graph.scope import Inputs, Scope, Slot, block_operand, new_token, remembered
 from wg_dask.graph.state import ARCS, GraphState
@@ -127,6 +127,7 @@ def prepare(
     ``edge_tables`` are further tables of edge columns, one for each partition, by their key.
     """
     far, everything = (DST if adjacency.side == SRC else SRC), [*exprs, *guards]
+    check_sides(everything, on_edges=True)
     columns, per_part = columns_read(everything), {ARCS: adjacency.parts, **(edge_tables or {})}
     far_leaves = [leaf for leaf in leaves(everything) if side_of(leaf) == far]
     if adjacency.far_positions and any(leaf.op == "position" for leaf in far_leaves):

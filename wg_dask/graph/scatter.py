@@ -80,7 +80,7 @@ def scatter_vertices(
 def reduce_by_position(
     g: GraphState, name: str, *pairs: tuple[Expr, Aggregate], guards: Sequence[Expr] = (), update: bool = False
 ) -> GraphState:
-    """Lazily add a property that reduces values of the vertices that pass ``guards``, each at the position its key gives.
+    """Lazily add a property that reduces the values of the vertices that pass ``guards``, each at its key.
 
     The aggregates are all sums, or all mins or maxes of integers. With ``update``, the property is there
     already, in 64 bits, and is reduced with them.

@@ -126,6 +126,12 @@ class GraphState:
         """The same vertices with other arcs."""
         return replace(self, parts=tuple(parts), directed=directed, mask=None)
 
+    def with_property(self, name: str, source: "GraphState", known_as: str | None = None) -> "GraphState":
+        """The graph with a property of another that has the same vertices."""
+        prop = source.properties[known_as or name]._replace(name=name)
+        tables = {**self.tables, prop.table: source.tables[prop.table]}
+        return replace(self, properties={**self.properties, name: prop}, tables=tables)._pruned()
+
     def _pruned(self) -> "GraphState":
         masked = (leaf.args[0] for leaf in leaves(self.guards) if leaf.op in READS)
         used = {prop.table for prop in (*self.properties.values(), *self.totals.values(), *masked)}

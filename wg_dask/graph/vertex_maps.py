@@ -69,7 +69,7 @@ def map_vertices(
     return Table(dict(zip(exprs, map(Column.of, arrays), strict=True)), extras)
 
 
-def assign(g: GraphState, **formulas: Any) -> GraphState:
+def assign(g: GraphState, /, **formulas: Any) -> GraphState:
     """Lazily add vertex properties from expressions, and totals from their sums, mins and maxes.
 
     Each formula sees the graph as it was before the call.

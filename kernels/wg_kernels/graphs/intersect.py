@@ -67,17 +67,17 @@ def _intersect(
                 for place in range(lane(), size, 1 << lane_bits()):
                     entry = (np.int64(indices[start + place]) << 31) | place
                     slot = home_slot(entry >> 31, bits)
-                    while atomic_claim(table, region + slot, entry) != entry:
+                    while atomic_claim(table, region + slot, entry) != entry:  # type: ignore[arg-type]
                         slot = (slot + 1) & mask
                 sync_lanes()
 
-                own = 0
+                own = np.int64(0)
                 for place in range(size):
                     middle = np.int64(indices[start + place])
                     low = max(offsets[middle] - far_base, 0)
                     high = min(offsets[middle + 1] - far_base, far_count)
                     near_value = np.int64(values[start + place])
-                    credit = 0
+                    credit = np.int64(0)
                     for element in range(low + lane(), high, 1 << lane_bits()):
                         third = np.int64(far_indices[np.uint64(element)])
                         slot = home_slot(third, bits)

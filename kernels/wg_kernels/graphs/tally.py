@@ -66,7 +66,7 @@ class Ballot(NamedTuple):
 
 
 @helper
-def slot_of(table: Array, region: int, bits: int, key: int) -> int:
+def slot_of(table: Array, region: int, bits: int, key: Any) -> int:
     """The slot that has the key or, if none has, the empty one where it would go. A slot is a key and a tally."""
     slot = home_slot(key, bits)
     held = fresh(table, 2 * (region + slot))
@@ -115,14 +115,14 @@ def _tally_rows(
                         held = table[np.uint64(2 * (region + slot))]
                         while held != key:
                             if held == -1:
-                                held = atomic_claim(table, np.uint64(2 * (region + slot)), key)
+                                held = atomic_claim(table, 2 * (region + slot), key)  # type: ignore[arg-type]
                                 if held == key:
                                     used[np.uint64(listed)] = 2 * (region + slot)
                                     listed += 1 << lane_bits()
                             else:
                                 slot = (slot + 1) & ((1 << bits) - 1)
                                 held = table[np.uint64(2 * (region + slot))]
-                        atomic_add(table, np.uint64(2 * (region + slot) + 1), weight)
+                        atomic_add(table, 2 * (region + slot) + 1, weight)
                 sync_lanes()
 
                 candidate = np.int64(keys[rows[segment]])

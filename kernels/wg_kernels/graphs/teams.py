@@ -1,7 +1,7 @@
 """Deal rows out to *teams*: groups of lanes that each work one row at a time, in a hash table of their own."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Crew(NamedTuple):
     """Rows of like length. Team ``t`` takes a ``run`` of them from ``t * run``, and again every ``teams`` runs."""
 
     rows: Array
-    count: int
+    total: int
     run: int
     teams: int
     room: int
@@ -52,5 +52,5 @@ def table_bits(size: int, spare: int, room: int) -> int:
 
 
 @helper
-def home_slot(key: int, bits: int) -> int:
-    return np.int64((np.uint64(key) * GOLDEN) >> np.uint64(64 - bits))  # type: ignore[return-value]
+def home_slot(key: Any, bits: int) -> Any:
+    return np.int64((np.uint64(key) * GOLDEN) >> np.uint64(64 - bits))

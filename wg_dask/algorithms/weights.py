@@ -1,14 +1,11 @@
-"""Checks and conversions of the arguments that algorithms share."""
+"""Weights on edges and on vertices: checked, and in the forms that algorithms need."""
 
-import contextlib
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import DTypeLike
 
 from wg_dask.graph.checks import first_edge
 from wg_dask.graph.derive import locate
@@ -25,35 +22,6 @@ TINY = np.finfo(np.float64).tiny
 """Added to a divisor, so that zeros stay zeros."""
 FLOAT32_WEIGHTS = (1e-20, 1e20)
 """Outside this range of out-weights, a rank divided by one could leave float32's range."""
-
-
-def check_share(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}")
-
-
-def check_iterations(tol: Any, max_iter: Any) -> None:
-    if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
-        raise ArgumentError(f"tol must be a number of 0 or more, not {tol!r}")
-    check_count("max_iter", max_iter, 1)
-
-
-def check_count(name: str, value: Any, least: int = 0) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be a whole number of {least} or more, not {value!r}")
-
-
-def check_number(name: str, value: Any, least: float = -np.inf) -> None:
-    if not isinstance(value, numbers.Real) or not least <= float(value) or abs(float(value)) == np.inf:
-        bound = "" if least == -np.inf else f" of {least} or more"
-        raise ArgumentError(f"{name} must be a finite number{bound}, not {value!r}")
-
-
-def origin_side(direction: Any) -> str:
-    """The end of an arc at which a walk in this direction enters it."""
-    if direction not in ("out", "in"):
-        raise ArgumentError(f"direction must be 'out' or 'in', not {direction!r}")
-    return "src" if direction == "out" else "dst"
 
 
 def refuse_bad_weights(g: GraphState, w: Expr) -> None:
@@ -81,13 +49,6 @@ def whole_weight(g: GraphState, weight: str | None) -> Expr:
     exponent = 60 - arcs.bit_length() - math.frexp(most)[1]
     scaled = w.astype(np.float64) * 2.0 ** (exponent // 2) * 2.0 ** (exponent - exponent // 2)
     return np.rint(scaled).astype(np.int64)
-
-
-def check_float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    with contextlib.suppress(TypeError):
-        if dtype is not None and np.dtype(dtype) in (np.float32, np.float64):
-            return np.dtype(dtype)
-    raise DTypeError(f"dtype must be 'float32' or 'float64', not {dtype!r}")
 
 
 def out_weights(g: GraphState, weight: str | None, dtype: np.dtype[Any]) -> tuple[GraphState, Expr, Expr]:

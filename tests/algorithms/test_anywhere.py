@@ -1,0 +1,110 @@
+"""The same answers under a budget of a quarter of the edges, and on two workers."""
+
+import gc
+import tracemalloc
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import wg_dask as wg
+from tests.support import computed, skewed_edges
+from wg_dask.ops.operator import Planned
+from wg_dask.runtime.store import store
+
+LIMIT = 1 << 20
+RUNS = {
+    "connected_components": lambda g: wg.connected_components(g.filter(wg.edge("weight") < 0.002)),
+    "bfs": lambda g: wg.bfs(g.filter(wg.edge("weight") < 0.05), 0),
+    "bfs_in": lambda g: wg.bfs(g, [0, 1], "in"),
+    "sssp": lambda g: wg.sssp(g, 0),
+    "louvain": wg.louvain,
+    "leiden": wg.leiden,
+    "label_propagation": lambda g: wg.label_propagation(g, 2),
+    "modularity": lambda g: wg.modularity(g, {v: v // 50 for v in range(g.num_vertices)}),
+    "triangles": wg.triangles,
+    "clustering": wg.clustering,
+    "core_number": wg.core_number,
+    "katz": lambda g: wg.katz(g, tol=0, max_iter=3),
+    "hits": lambda g: wg.hits(g, tol=0, max_iter=3),
+}
+
+
+def clustered(vertices, count):
+    """Hubs, and communities of 50."""
+    edges = skewed_edges(vertices, count, skew=2).astype({"weight": float})
+    inside = edges["src"] - edges["src"] % 50 + edges["dst"] % 50
+    return edges.assign(dst=edges["dst"].where(np.arange(count) % 8 == 0, inside))
+
+
+def answers(edges, directed, **options):
+    g = wg.Graph.from_edges(edges, weight="weight", directed=directed, duplicates="keep", **options)
+    results = {name: run(g) for name, run in RUNS.items()}
+    return {name: pd.DataFrame([r]) if isinstance(r, float) else computed(r) for name, r in results.items()}
+
+
+def assert_same(found, expected):
+    for name in RUNS:
+        exact = name not in ("katz", "hits", "modularity")
+        pd.testing.assert_frame_equal(
+            found[name], expected[name], check_exact=exact, obj=name, **({} if exact else {"rtol": 1e-9})
+        )
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_edges_four_times_the_budget_give_the_same_answers(directed, device, budget):
+    # An arc is stored as a position and a float64.
+    edges, tier = (
+        clustered(1000, 4 * LIMIT // 12 // (1 if directed else 2) + 5000),
+        "host" if device == "cpu" else "device",
+    )
+    expected = answers(edges, directed)
+    gc.collect()
+    with budget(LIMIT):
+        wg.memory_stats(reset=True)
+        assert_same(answers(edges, directed), expected)
+    stats = wg.memory_stats()
+    assert stats["moved"]["disk_to_host" if device == "cpu" else "host_to_device"] > 20 * LIMIT
+    assert stats[tier]["peak"] - store.tiers[tier].buffers <= LIMIT
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.parametrize("directed", [True, False])
+def test_two_workers_give_the_same_answers(directed, device, two_workers):
+    edges = clustered(500, 6000)
+    with Client(two_workers) as client:
+        before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+        found = answers(edges, directed, npartitions=2 + directed)
+        after = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert all(after[worker] > before[worker] + 100 for worker in after)
+    assert_same(found, answers(edges, directed))
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        yield cluster
+
+
+def test_no_step_allocates_more_than_it_declares(monkeypatch):
+    run, over = Planned._run, {}
+
+    def measured(task, tier, inputs):
+        tracemalloc.start()
+        try:
+            return run(task, tier, inputs)
+        finally:
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            # The allowance is for Python's own objects.
+            if peak > task.tiling.workspace + 100_000:
+                over[task.operator.name] = peak, task.tiling.workspace
+
+    edges = clustered(50_000, 150_000)
+    with dask.config.set({"wg-dask.device": "cpu", "scheduler": "sync"}):
+        answers(edges[:3000], True, vertices=range(50_000), npartitions=2)
+        monkeypatch.setattr(Planned, "_run", measured)
+        answers(edges, True, vertices=range(50_000), npartitions=2)
+    assert not over

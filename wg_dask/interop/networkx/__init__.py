@@ -1,0 +1,31 @@
+"""The NetworkX backend, ``wg_dask``: our algorithms under NetworkX's signatures and conventions."""
+
+import inspect
+from types import SimpleNamespace
+from typing import Any
+
+from wg_dask.interop.networkx import centrality, communities, components, paths, structure
+from wg_dask.interop.networkx.graphs import convert_from_nx, convert_to_nx
+from wg_dask.interop.networkx_info import NOTES
+
+_DEFINED = {**vars(centrality), **vars(communities), **vars(components), **vars(paths), **vars(structure)}
+
+
+def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
+    """True, or why not. NetworkX asks before it converts the graph."""
+    given = inspect.signature(_DEFINED[name]).bind(*args, **kwargs).arguments
+    if callable(given.get("weight")):
+        return "a weight must be an edge attribute, not a function"
+    if name in ("clustering", "average_clustering", "louvain_communities") and given["G"].is_directed():
+        return "NetworkX defines this differently on a directed graph"
+    if name in ("clustering", "average_clustering") and given.get("weight") is not None:
+        return "clustering ignores weights"
+    return True
+
+
+backend = SimpleNamespace(
+    can_run=can_run,
+    convert_from_nx=convert_from_nx,
+    convert_to_nx=convert_to_nx,
+    **{name: _DEFINED[name] for name in NOTES},
+)
