@@ -128,6 +128,7 @@ def check_sssp(g, graph):
     assert before.items() >= nearer_neighbors(graph, lengths, weight=True).items()
     assert all(lengths[u] + min(e["weight"] for e in graph[u][v].values()) == lengths[v] for v, u in before.items())
     tree = nx.DiGraph((u, v) for v, u in before.items())
+    tree.add_node(source)
     assert nx.descendants(tree, source) | {source} == lengths.keys()
 
 

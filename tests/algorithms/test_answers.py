@@ -75,10 +75,10 @@ NAMES = "connected_components triangles clustering core_number katz hits label_p
 @pytest.mark.parametrize("directed", [True, False])
 def test_graphs_with_no_edges(vertices, directed):
     g = wg.Graph.from_edges({"src": [], "dst": []}, vertices=range(vertices), directed=directed, npartitions=2)
-    alone = dict.fromkeys(["connected_components", "label_propagation", "louvain", "leiden"], [0, 1, 2])
+    alone = dict.fromkeys(["connected_components", "label_propagation", "louvain", "leiden"], (0, 1, 2))
     expected = {**alone, "katz": [3**-0.5] * 3, "pagerank": [1 / 3] * 3}
     for name in NAMES.split():
-        assert list(column(getattr(wg, name)(g)).values()) == pytest.approx(expected.get(name, [0] * 3)[:vertices])
+        assert [*column(getattr(wg, name)(g)).values()] == pytest.approx([*expected.get(name, [0] * 3)][:vertices])
     for search in (wg.bfs, wg.sssp):
         assert column(search(g, list(range(vertices))[:1])) == ({0: 0} if vertices else {})
     assert wg.modularity(g, wg.connected_components(g)) == 0

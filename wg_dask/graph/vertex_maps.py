@@ -36,7 +36,7 @@ def _infer(
     types = Scope({key: spec for (_, key), spec in zip(columns, tables, strict=True)})
     fields = {name: Field.of(types.term(expr).dtype) for name, expr in exprs.items()}
     extras = {name: TensorSpec((1,), totals.dtypes[output.state]) for name, output in totals.outputs.items()}
-    return TableSpec(Range.of(vertices), fields, extras)
+    return TableSpec(Range.of(vertices if fields else 0), fields, extras)
 
 
 def _tiling(call: Call) -> Tiling:
