@@ -20,8 +20,8 @@ RUNS = {
     "bfs": lambda g: wg.bfs(g.filter(wg.edge("weight") < 0.05), 0),
     "bfs_in": lambda g: wg.bfs(g, [0, 1], "in"),
     "sssp": lambda g: wg.sssp(g, 0),
-    "louvain": wg.louvain,
-    "leiden": wg.leiden,
+    "louvain": lambda g: wg.louvain(g, tol=0.3),
+    "leiden": lambda g: wg.leiden(g, tol=0.5, max_level=2),
     "label_propagation": lambda g: wg.label_propagation(g, 2),
     "modularity": lambda g: wg.modularity(g, {v: v // 50 for v in range(g.num_vertices)}),
     "triangles": wg.triangles,
@@ -80,6 +80,17 @@ def test_two_workers_give_the_same_answers(directed, device, two_workers):
         after = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert all(after[worker] > before[worker] + 100 for worker in after)
     assert_same(found, answers(edges, directed))
+
+
+@pytest.mark.xdist_group("cluster")
+def test_long_walks_and_idle_workers_on_a_cluster(device, two_workers):
+    order = np.random.default_rng(0).permutation(20_000)
+    with Client(two_workers) as client:
+        path = wg.Graph.from_edges({"src": order[:-1], "dst": order[1:]}, directed=False)
+        before = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+        assert computed(wg.bfs(path, order[0]))["distance"].tolist() == np.argsort(order).tolist()
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) < before + 300
+        assert computed(wg.core_number(wg.Graph.from_edges({"src": [1], "dst": [2]})))["core_number"].tolist() == [1, 1]
 
 
 @pytest.fixture(scope="module")

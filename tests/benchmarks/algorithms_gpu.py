@@ -53,7 +53,8 @@ class Case:
     def least_over_neighbors(self, values, extra):
         least = cp.full_like(values, cp.inf)
         for near, far in ((self.src, self.dst), (self.dst, self.src)):
-            cp.minimum.at(least, far, values[near] + extra)
+            # By their bits, since CuPy's minimum of float64 goes through float32.
+            cp.minimum.at(least.view(np.uint64), far, (values[near] + extra).view(np.uint64))
         return least
 
     def check(self, name, found, round_):

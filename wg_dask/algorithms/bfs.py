@@ -62,4 +62,4 @@ def search(g: GraphState, is_source: Expr, side: str = "src", max_depth: int | N
         g = spread(g, "label", lambda label: (label & -LEVEL) + (LEVEL + 1) + position(side), "first", side, horizon)
     label = vertex("label")
     depth, before = (where(label == UNREACHED, -1, part) for part in (label >> 32, (label & (LEVEL - 1)) - 1))
-    return assign(g, distance=depth, predecessor=before.astype(np.int32))
+    return assign(g, distance=depth.astype(np.int32), predecessor=before.astype(np.int32))

@@ -104,14 +104,14 @@ def advance_walk(
 ) -> Table:
     """Take up to so many steps over some tiles, which have these ``spans`` of all the ``arcs``.
 
-    The inputs of those tiles come first, and then any of reversed tiles for ``pulling``.
+    The inputs of those tiles come first, and then any of reversed tiles for ``pulling``. A task that is
+    given more than one step has every tile, and so may run ahead.
     """
-    alone = sum(stop - start for start, stop in spans) == arcs
     pushed, pulled = by_partition(inputs, scan.width)[: len(spans)], inputs[len(spans) * scan.width :]
     with store.holding():
         values, waiting = (state.array(target, name).copy() for name in (VALUE, WAITING))
     walk = Walk(target, offers.rule, offsets.array(target, OFFSETS), values, waiting, _progress(state)[0])
-    whole = alone and len(spans) == 1
+    whole = list(spans) == [(0, arcs)]
 
     def push(step: Step) -> None:
         cuts = [0, step.arcs] if whole else walk.cut(step, [mark for span in spans for mark in span])
@@ -121,7 +121,7 @@ def advance_walk(
             for tile in each_tile(target, scan, tables):
                 arguments = offers.code(scan, tile), tile, tile.part.array(target, DST), base
                 walk.push(*arguments, step, low, high)
-                if alone and len(busy) == 1:
+                if steps > 1 and len(busy) == 1:
                     walk.crawl(*arguments)
 
     def pull() -> None:

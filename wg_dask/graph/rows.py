@@ -82,7 +82,7 @@ def _infer_span(*inputs: TableSpec, slices: Sequence[tuple[int, int]], names: Se
 
 def _span_tiling(call: Call) -> Tiling:
     index = 17 * call.inputs[-1].rows.hi + 24 * row_count(call.output)
-    return Tiling(0, call.output.max_nbytes + call.output.rows.hi * call.output.row_bytes + index, host_only=True)
+    return Tiling(0, call.output.max_nbytes + call.output.rows.hi * call.output.row_bytes + index)
 
 
 @operator(_infer_span, _span_tiling)
@@ -93,9 +93,12 @@ def span_tiles(
     *parts, rows = inputs
     arcs = stack(target, [part.select([DST, *names]) for part in parts], slices)
     first, last = rows_of(rows[OFFSETS].values.peek(), start, start + len(arcs))
-    offsets = np.clip(rows[OFFSETS].values.part(target, first, last + 1), start, start + len(arcs)) - start
-    filled = np.flatnonzero(offsets[1:] != offsets[:-1])
-    csr = Csr((first + filled).astype(np.int32), np.append(offsets[filled], len(arcs)), arcs.array(target, DST))
+    xp = target.xp
+    offsets = xp.clip(rows[OFFSETS].values.part(target, first, last + 1), start, start + len(arcs)) - start
+    filled = xp.flatnonzero(offsets[1:] != offsets[:-1])
+    csr = Csr(
+        (first + filled).astype(np.int32), xp.concatenate([offsets[filled], offsets[-1:]]), arcs.array(target, DST)
+    )
     return make_partition(target, csr, arcs.select(names).columns, tuned_for)
 
 

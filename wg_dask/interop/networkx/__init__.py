@@ -23,7 +23,27 @@ def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
     return True
 
 
+_ONE_OPTIMUM = "it expects the local optimum that NetworkX's own order of moves reaches; ours has a higher modularity"
+EXPECTED_FAILURES = {
+    ("test_louvain.py", "test_karate_club_partition"): _ONE_OPTIMUM,
+    ("test_louvain.py", "test_undirected_selfloops"): _ONE_OPTIMUM,
+    ("test_louvain.py", "test_none_weight_param"): _ONE_OPTIMUM,
+    ("test_louvain.py", "test_max_level"): "it expects the very levels of NetworkX's own louvain_partitions",
+    ("test_louvain.py", "test_multigraph"): "it expects one partition of two graphs whose weights differ",
+}
+
+
+def on_start_tests(items: Any) -> None:
+    """NetworkX's test suite calls this with its tests, for us to mark those that cannot pass."""
+    import pytest
+
+    for item in items:
+        if reason := EXPECTED_FAILURES.get((item.path.name, item.name)):
+            item.add_marker(pytest.mark.xfail(reason=reason))
+
+
 backend = SimpleNamespace(
+    on_start_tests=on_start_tests,
     can_run=can_run,
     convert_from_nx=convert_from_nx,
     convert_to_nx=convert_to_nx,

@@ -20,7 +20,7 @@ def number_connected_components(G: Graph) -> int:
 
 def is_connected(G: Graph) -> bool:
     if not G.num_vertices:
-        raise nx.NetworkXPointlessConcept("a graph with no nodes is neither connected nor not")
+        raise nx.NetworkXPointlessConcept("Connectivity is undefined when there are no nodes")
     return number_connected_components(G) == 1
 
 

@@ -24,6 +24,10 @@ class Converted(Graph):
     def is_multigraph(self) -> bool:
         return self.multigraph
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # NetworkX caches this on its graph, so it is copied and pickled along with that.
+        return *super().__reduce__(), {"nodes": self.nodes, "columns": self.columns, "multigraph": self.multigraph}
+
 
 def convert_from_nx(
     G: Any, edge_attrs: Mapping[Any, Any] | None = None, preserve_edge_attrs: bool = False, **unused: Any

@@ -14,10 +14,10 @@ from wg_dask.graph.graph import Graph
 from wg_dask.interop.networkx.graphs import View
 
 
-def _ids(view: View, nodes: Collection[Any], error: type[Exception] = nx.NodeNotFound) -> Any:
+def _ids(view: View, nodes: Collection[Any], role: str = "Source", error: type[Exception] = nx.NodeNotFound) -> Any:
     for node in nodes:
         if node not in view:
-            raise error(f"Node {node} not found in graph")
+            raise error(f"{role} {node} is not in G")
     return view.ids_of(nodes)
 
 
@@ -37,20 +37,20 @@ def single_source_shortest_path_length(G: Graph, source: Any, cutoff: float | No
 
 
 def single_target_shortest_path_length(G: Graph, target: Any, cutoff: float | None = None) -> dict[Any, int]:
-    return _depths(view := View(G), _ids(view, [target]), "in", cutoff)
+    return _depths(view := View(G), _ids(view, [target], "Target"), "in", cutoff)
 
 
 def descendants(G: Graph, source: Any) -> set[Any]:
-    return set(_depths(view := View(G), _ids(view, [source], nx.NetworkXError), "out")) - {source}
+    return set(_depths(view := View(G), _ids(view, [source], error=nx.NetworkXError), "out")) - {source}
 
 
 def ancestors(G: Graph, source: Any) -> set[Any]:
-    return set(_depths(view := View(G), _ids(view, [source], nx.NetworkXError), "in")) - {source}
+    return set(_depths(view := View(G), _ids(view, [source], error=nx.NetworkXError), "in")) - {source}
 
 
 def bfs_layers(G: Graph, sources: Any) -> Iterator[list[Any]]:
     view = View(G)
-    depths = _depths(view, _ids(view, [sources] if sources in view else list(sources), nx.NetworkXError))
+    depths = _depths(view, _ids(view, [sources] if sources in view else list(sources), error=nx.NetworkXError))
     for _, layer in groupby(depths, depths.__getitem__):
         yield list(layer)
 
