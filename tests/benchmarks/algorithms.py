@@ -12,11 +12,13 @@ import wg_dask as wg
 from tests.benchmarks.algorithms_graphs import SHAPES, planted
 from tests.benchmarks.harness import Report, race, rmat
 
+LONG = ("path", "grid")
+
 
 def distinct_pairs(src, dst):
     """Each undirected edge once, with no loop, so that both sides have the very same graph."""
-    pairs = np.unique(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
-    pairs = pairs[pairs >> 32 != pairs & 0xFFFFFFFF]
+    pairs = np.sort(np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))
+    pairs = pairs[(np.diff(pairs, prepend=-1) != 0) & (pairs >> 32 != pairs & 0xFFFFFFFF)]
     return pairs >> 32, pairs & 0xFFFFFFFF
 
 
@@ -29,7 +31,7 @@ def undirected_pair(src, dst, vertices, seed):
     return wg.Graph.from_edges({"src": src, "dst": dst}, directed=False, vertices=range(vertices)).persist(), theirs
 
 
-def components(report, shape, src, dst, vertices, targets=()):
+def components(report, shape, src, dst, vertices, targets):
     def calls(round_):
         g, theirs = undirected_pair(src, dst, vertices, round_)
         return {
@@ -49,7 +51,9 @@ def components(report, shape, src, dst, vertices, targets=()):
     report.row(f"components, {shape}", "NetworKit", times.pop("ours"), min(times.values()), *targets)
 
 
-def bfs(report, shape, src, dst, vertices, targets=()):
+def bfs(report, shape, src, dst, vertices, targets):
+    if shape == "path":
+        return  # GraphBLAS would be called a million times.
     for directed in (True, False) if shape == "R-MAT" else (False,):
         g = wg.Graph.from_edges({"src": src, "dst": dst}, directed=directed, vertices=range(vertices)).persist()
         ends = (src, dst) if directed else (np.r_[src, dst], np.r_[dst, src])
@@ -76,7 +80,7 @@ def bfs(report, shape, src, dst, vertices, targets=()):
         report.row(work, "GraphBLAS, depths only", *times.values(), *targets, note=f"first call {first * 1e3:.0f} ms")
 
 
-def sssp(report, shape, src, dst, vertices, targets=()):
+def sssp(report, shape, src, dst, vertices, targets):
     src, dst = distinct_pairs(src, dst)
 
     def calls(round_):
@@ -97,7 +101,7 @@ def sssp(report, shape, src, dst, vertices, targets=()):
     report.row(f"shortest paths, {shape}", "SciPy's Dijkstra", *race(calls, check, 1)[0].values())
 
 
-def louvain(report, shape, src, dst, vertices, targets=()):
+def louvain(report, shape, src, dst, vertices, targets):
     graphs, scores = [], []
 
     def calls(round_):
@@ -118,7 +122,7 @@ def louvain(report, shape, src, dst, vertices, targets=()):
     report.row(f"Louvain, {shape}", "NetworKit PLM", *times.values(), *targets, note=note)
 
 
-def peeling_and_clustering(report, shape, src, dst, vertices, targets=()):
+def cores_and_clustering(report, shape, src, dst, vertices, targets):
     for name, peer in {
         "core_number": nk.centrality.CoreDecomposition,
         "clustering": lambda theirs: nk.centrality.LocalClusteringCoefficient(theirs, turbo=True),
@@ -134,21 +138,29 @@ def peeling_and_clustering(report, shape, src, dst, vertices, targets=()):
         report.row(f"{name}, {shape}", "NetworKit", *race(calls, check, 1)[0].values())
 
 
-LONG = ("path", "grid")
-ROWS = {"components": (1.5, 3), "bfs": (0.7, 2), "louvain": (1, 2), "sssp": (), "peeling_and_clustering": ()}
+def louvain_planted(report, shape, src, dst, vertices, targets):
+    if targets:
+        louvain(report, "planted", *planted(np, vertices), vertices, targets)
 
 
-def main(scale=20, *rows):
-    """``shapes`` among the ``rows`` runs them on other graphs than R-MAT, which have no floors."""
+ROWS = {
+    components: (1.5, 3),
+    bfs: (0.7, 2),
+    louvain: (1, 2),
+    louvain_planted: (1, 2),
+    sssp: (),
+    cores_and_clustering: (),
+}
+
+
+def main(scale=20, *names):
+    """``shapes`` among the rows' ``names`` runs them on other graphs than R-MAT, which have no floors."""
     dask.config.set({"wg-dask.device": "cpu", "wg-dask.progress": False})
     report, vertices = Report(), 1 << int(scale)
-    graphs = {name: make(np, vertices) for name, make in SHAPES.items()} if "shapes" in rows else {}
+    graphs = {name: make(np, vertices) for name, make in SHAPES.items()} if "shapes" in names else {}
     for shape, edges in (graphs or {"R-MAT": rmat(np, int(scale))}).items():
-        for row in [row for row in rows if row != "shapes"] or ROWS:
-            targets = () if graphs else ROWS[row]
-            globals()[row](report, shape, *edges, vertices, targets)
-            if row == "louvain" and not graphs:
-                louvain(report, "planted", *planted(np, vertices), vertices, targets)
+        for row in [row for row in ROWS if row.__name__ in names] or ROWS:
+            row(report, shape, *edges, vertices, () if graphs else ROWS[row])
     return report.missed
 
 

@@ -50,7 +50,7 @@ def bfs(g: Graph, source: Any, direction: str = "out", max_depth: int | None = N
     check_count("max_depth", 0 if max_depth is None else max_depth)
     state = flagged(state_of(g).keeping([]), "source", source)
     state = search(state, vertex("source"), side, max_depth)
-    state = as_ids(null_below_zero(state, "distance"), "predecessor", missing=np.nan)
+    state = as_ids(null_below_zero(state, "distance"), "predecessor", partial=True)
     return finished_frame(state, "bfs", ["distance", "predecessor"])
 
 

@@ -30,13 +30,16 @@ FEW_VERTICES, ATTEMPTS = 256, 3
 """Among so few, one unlucky merge can cost a few percent, so the best of several attempts is taken."""
 GAIN_UNIT = 2.0**-50
 """Gains are summed as whole numbers of this."""
+HELD = "degree", "community"
+MERGED = vertex("group") != position()
 
 
 @dataclass(frozen=True)
 class Search:
     """The settings of a run, at one level of it."""
 
-    seed: int
+    seed: str
+    """The user's seed, then the path to this part of the run, so that each part draws its own turns."""
     resolution: float
     tol: float
     levels: float
@@ -51,10 +54,10 @@ class Search:
         check_number("tol", tol, 0)
         check_count("max_level", 1 if max_level is None else max_level, 1)
         seed = secrets.randbits(64) if seed is None else int(seed)
-        return cls(seed, float(resolution), float(tol), (max_level or math.inf) - 1)
+        return cls(str(seed), float(resolution), float(tol), (max_level or math.inf) - 1)
 
-    def next(self) -> "Search":
-        return replace(self, seed=self.seed + 1)
+    def part(self, name: object, **changes: Any) -> "Search":
+        return replace(self, seed=f"{self.seed} {name}", **changes)
 
 
 Grouping = Callable[[GraphState, Expr, Search], GraphState]
@@ -89,10 +92,8 @@ def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True,
 
 def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> GraphState:
     """Improve the property ``community``: by moves, then on the graph of the groups, then by moves again."""
-    g = grouping(move(g.keeping(["degree", "community"]), w, "community", search), w, search.next())
-    g = assign(
-        with_volumes(g.keeping(["degree", "community", "group"]), "group"), merged=(vertex("group") != position()).sum()
-    )
+    g = grouping(move(g.keeping(HELD), w, "community", search), w, search.part("group"))
+    g = assign(with_volumes(g.keeping([*HELD, "group"]), "group"), merged=MERGED.sum())
     if not search.levels or not read_total(computed(g), "merged"):
         return g
     coarse = contracted(g, "group", w)
@@ -104,11 +105,11 @@ def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> Graph
     g = look_up(g, "least", "least", "community")
     g = reduce_by_position(g, "first", (vertex("group"), vertex("least").min()))
     coarse = look_up(look_up(coarse, "degree", "volume", ID, g), "first", "first", ID, g)
-    deeper = replace(search.next().next(), levels=search.levels - 1)
+    deeper = search.part("coarse", levels=search.levels - 1)
     coarse = descend(assign(coarse, community=vertex("first").astype(np.int32)), edge(WEIGHT), deeper, grouping)
-    g = look_up(g, "found", "found", "row", look_up(coarse, "found", ID, "community"), missing=-1)
-    g = assign(g, community=where(vertex("found") < 0, vertex("group"), vertex("found")))
-    return move(g.keeping(["degree", "community"]), w, "community", replace(search, seed=search.seed + (1 << 16)))
+    g = look_up(g, "found", "found", "row", look_up(coarse, "found", ID, "community"), partial=True)
+    g = assign(g, community=where(vertex("row") < 0, vertex("group"), vertex("found").fillna(0)))
+    return move(g.keeping(HELD), w, "community", search.part("return"))
 
 
 def find_communities(g: GraphState, weight: str | None, search: Search, grouping: Grouping) -> GraphState:
@@ -118,10 +119,10 @@ def find_communities(g: GraphState, weight: str | None, search: Search, grouping
     g = assign(g, degree=out + into, whole=(out + into).sum(), community=position().astype(np.int32))
     if not (whole := read_total(g, "whole", "summing weights")):
         return g
-    start, w = both_ways(g.keeping(["degree", "community"]), w)
+    start, w = both_ways(g.keeping(HELD), w)
     best, most = g, -math.inf
     for attempt in range(ATTEMPTS):
-        found = descend(start, w, replace(search, whole=whole, seed=search.seed + (attempt << 32)), grouping)
+        found = descend(start, w, search.part(attempt, whole=whole), grouping)
         found = g.keeping([]).with_property("community", found)
         if g.num_vertices > FEW_VERTICES:
             return found

@@ -66,4 +66,4 @@ def stable_labels(g: GraphState) -> GraphState:
         g, moves = best_neighbor_key(g, "community", votes, active="active"), vertex("margin") > 0
         return assign(g, community=where(moves, vertex("best"), vertex("community")), gained=moves.sum())
 
-    return take_turns(assign(g, community=position().astype(np.int32)), vote, seed=0, least=0, most=sys.maxsize)
+    return take_turns(assign(g, community=position().astype(np.int32)), vote, seed="", least=0, most=sys.maxsize)

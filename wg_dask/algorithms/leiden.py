@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.communities import Search, find_communities, move
+from wg_dask.algorithms.communities import MERGED, Search, find_communities, move
 from wg_dask.graph.components import connect
 from wg_dask.graph.derive import restricted
-from wg_dask.graph.expressions import Expr, dst, position, src, vertex
+from wg_dask.graph.expressions import Expr, dst, position, src, total, vertex, where
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids
 from wg_dask.graph.state import GraphState
@@ -44,6 +44,8 @@ def leiden(
 
 def _refine(g: GraphState, w: Expr, search: Search) -> GraphState:
     """Vertices that are still alone join a group of their community, by an edge to one that stays put."""
-    alone = (vertex("group") == position()) & (vertex("volume") == vertex("degree"))
+    alone = ~MERGED & (vertex("volume") == vertex("degree"))
     apart = restricted(assign(g, group=position().astype(np.int32)), WITHIN)
-    return replace(move(apart, w, "group", search, alone, most=2), mask=g.mask)
+    g = assign(replace(move(apart, w, "group", search, alone, most=2), mask=g.mask), merged=MERGED.sum())
+    # If by chance none did, the next level would be this one again.
+    return assign(g, group=where(total("merged") > 0, vertex("group"), vertex("community")))

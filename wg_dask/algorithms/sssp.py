@@ -52,7 +52,7 @@ def sssp(g: Graph, source: Any, weight: str | None = "weight") -> Any:
         state = assign(state, length=where(vertex("source"), np.float64(0), np.inf))
         state = _with_predecessors(spread(state, "length", lambda length: length + w), w)
         state = assign(state, distance=where(vertex("length") < np.inf, vertex("length"), -1))
-    state = as_ids(null_below_zero(state, "distance"), "predecessor", missing=np.nan)
+    state = as_ids(null_below_zero(state, "distance"), "predecessor", partial=True)
     return finished_frame(state, "sssp", ["distance", "predecessor"])
 
 

@@ -17,15 +17,15 @@ TURN_BITS = 2
 MIXERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
-def _has_turn(turn: Expr, seed: int) -> Expr:
-    salt = np.uint64(int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8]))
+def _has_turn(turn: Expr, seed: str) -> Expr:
+    salt = np.uint64(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8]))
     mixed = (position().astype(np.uint64) + ((turn >> TURN_BITS).astype(np.uint64) << 32) + salt) * MIXERS[0]
     mixed = (mixed ^ (mixed >> 32)) * MIXERS[1]
     return mixed >> (64 - TURN_BITS) == (turn & ((1 << TURN_BITS) - 1)).astype(np.uint64)
 
 
 def take_turns(
-    g: GraphState, act: Callable[[GraphState], GraphState], seed: int, least: float, most: int, able: Any = True
+    g: GraphState, act: Callable[[GraphState], GraphState], seed: str, least: float, most: int, able: Any = True
 ) -> GraphState:
     """Repeat ``act`` until its total ``gained`` is no more than ``least`` over a sweep, or for ``most`` sweeps.
 

@@ -1,4 +1,4 @@
-"""Vertex properties that are read at other vertices, or that say where given ids are."""
+"""Vertex properties that hold positions: making them from ids, reading at them, and turning them back."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,9 +18,9 @@ from wg_kernels.arrays import take
 from wg_kernels.targets import Target
 
 
-def _infer(rows: TableSpec, table: TableSpec, at: str, column: str, name: str, missing: Any) -> TableSpec:
+def _infer(rows: TableSpec, table: TableSpec, at: str, column: str, name: str, partial: bool) -> TableSpec:
     field = table.fields[column]
-    return TableSpec(rows.rows, {name: replace(field, nullable=field.nullable or missing != missing)})
+    return TableSpec(rows.rows, {name: replace(field, nullable=field.nullable or partial)})
 
 
 def _tiling(call: Call) -> Tiling:
@@ -29,31 +29,27 @@ def _tiling(call: Call) -> Tiling:
 
 
 @operator(_infer, _tiling)
-def read_at(target: Target, rows: Table, table: Table, at: str, column: str, name: str, missing: Any) -> Table:
+def read_at(target: Target, rows: Table, table: Table, at: str, column: str, name: str, partial: bool) -> Table:
     xp, order, source = target.xp, rows.array(target, at), table[column]
-    if missing is None:
+    if not partial:
         return Table({name: source.take(target, order)})
-    found, order = order >= 0, xp.maximum(order, 0)
-    values = (
-        take(target, source.values.get(target), order) if len(source) else xp.zeros(len(order), source.values.dtype)
-    )
-    if missing == missing:
-        return Table({name: replace(source, values=Block(xp.where(found, values, values.dtype.type(missing))))})
+    found = order >= 0
+    values = take(target, source.values.get(target), xp.maximum(order, 0))
     values *= found
     return Table({name: replace(source, values=Block(values), valid=Block(found))})
 
 
 def look_up(
-    g: GraphState, name: str, of: str, at: str, source: GraphState | None = None, missing: Any = None
+    g: GraphState, name: str, of: str, at: str, source: GraphState | None = None, partial: bool = False
 ) -> GraphState:
     """Lazily add a property: ``of``, read at the positions that ``at`` holds, in this graph or the ``source``.
 
-    A position may be -1 if there is a value for the ``missing``, of a property with no nulls. NaN makes them null.
+    If ``partial``, a position of -1 gives a null; ``of`` must then have no nulls of its own.
     """
     source = source or g
     rows, read = g.properties[at], source.properties[of]
     tables = g.tables[rows.table], source.tables[read.table]
-    return g.with_table(read_at(*tables, at=rows.column, column=read.column, name=name, missing=missing))
+    return g.with_table(read_at(*tables, at=rows.column, column=read.column, name=name, partial=partial))
 
 
 @operator(lambda rows, ids, at, name: TableSpec(rows.rows, {name: Field.of(np.int32)}), scratch(outputs=2))
@@ -82,9 +78,9 @@ def flagged(g: GraphState, name: str, ids: Any) -> GraphState:
     return g.with_table(flag_rows(*rows, name=name, vertices=g.num_vertices))
 
 
-def as_ids(g: GraphState, name: str, missing: Any = None) -> GraphState:
+def as_ids(g: GraphState, name: str, partial: bool = False) -> GraphState:
     """Lazily turn a property that holds positions into the ids at those."""
-    return look_up(g, name, ID, name, missing=missing)
+    return look_up(g, name, ID, name, partial=partial)
 
 
 def _infer_nulls(table: TableSpec, column: str, name: str) -> TableSpec:
