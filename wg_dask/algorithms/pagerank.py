@@ -64,9 +64,8 @@ def pagerank(
     dtype, state = check_float_dtype(dtype), state_of(g).keeping([])
     even = np.float64(1 / max(state.num_vertices, 1))
     state, jump = (state, even) if personalization is None else distribution(state, personalization)
-    return vertex_frame(
-        ranked(state, weight, alpha, jump, jump, even, dtype, tol, max_iter), "pagerank", [ID, "pagerank"]
-    )
+    state = ranked(state, weight, alpha, jump, jump, even, dtype, tol, max_iter)
+    return vertex_frame(state, "pagerank", [ID, "pagerank"])
 
 
 def ranked(
