@@ -87,7 +87,7 @@ def make_directory(target: Target, ids: Array) -> Directory:
 
 
 @kernel
-def _rank_integers(
+def rank_into(
     wanted: In[np.integer[Any]],
     ids: In[np.integer[Any]],
     low: np.uint64,
@@ -119,7 +119,7 @@ def _rank_integers(
 def rank_integers(target: Target, wanted: Array, ids: Array, directory: Directory) -> Array:
     """Each wanted integer's index in ``ids``, or -1. The two arrays must not mix uint64 and negatives."""
     ranks = target.xp.empty(len(wanted), np.int32)
-    _rank_integers(target, len(wanted), wanted, ids, *directory, ranks)
+    rank_into(target, len(wanted), wanted, ids, *directory, ranks)
     return ranks
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec, row_count
 from wg_dask.graph.state import WEIGHT
@@ -26,6 +27,8 @@ from wg_kernels.terms import ELEMENT, load
 
 COMBINERS = {"sum": "add", "min": "minimum", "max": "maximum"}
 DUPLICATES = ("keep", "merge", *COMBINERS)
+MERGED = "merged"
+"""The note on a graph's first partition that says that it has no parallel arcs."""
 
 
 class DisagreementError(DataError):
@@ -111,7 +114,9 @@ def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, o
     """A partition of packed arcs. Unless ``ordered``, canonical order gives way to the one that scans fastest."""
     bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
     if rest.columns:
-        keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ordered else [])
+        # Whole numbers combine alike in any order.
+        ranked = ordered and not (duplicates in COMBINERS and pa.types.is_integer(rest[WEIGHT].type))
+        keys, order = csr.sort_arcs(target, keys, 2 * bits, _comparands(target, rest) if ranked else [])
         rest = rest.take(target, order)
         del order
     else:
@@ -177,5 +182,5 @@ def arrange(
     options: dict[str, Any] = {"duplicates": duplicates, "ordered": ordered, "tuned_for": settings().target_name}
     gathered = shuffle(runs, count, "together" if must_meet else "split")
     parts = [compress_arcs(node, vertices=vertices, **options) for node in gathered]
-    parts[0].notes["tuned_for"] = settings().target_name
+    parts[0].notes.update({"tuned_for": settings().target_name, MERGED: duplicates != "keep"})
     return parts

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.adjacency import even_ranges
-from wg_dask.graph.expressions import Aggregate, Expr, as_expr
+from wg_dask.graph.expressions import ID, Aggregate, Expr, as_expr
 from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import bytes_read, columns_read
 from wg_dask.graph.scope import Inputs, Scope, Slot, output_stores, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.frames import dask_frame
-from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
+from wg_dask.ops.operator import Call, Tiling, operator, persist, tile_rows
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.config import settings
-from wg_dask.runtime.schedule import fetch
+from wg_dask.runtime.schedule import fetch, start
 from wg_kernels.fold import Fold, one_segment
 from wg_kernels.targets import Target
 
@@ -36,7 +36,7 @@ def _infer(
     types = Scope({key: spec for (_, key), spec in zip(columns, tables, strict=True)})
     fields = {name: Field.of(types.term(expr).dtype) for name, expr in exprs.items()}
     extras = {name: TensorSpec((1,), totals.dtypes[output.state]) for name, output in totals.outputs.items()}
-    return TableSpec(Range.of(vertices), fields, extras)
+    return TableSpec(Range.of(vertices if fields else 0), fields, extras)
 
 
 def _tiling(call: Call) -> Tiling:
@@ -69,7 +69,7 @@ def map_vertices(
     return Table(dict(zip(exprs, map(Column.of, arrays), strict=True)), extras)
 
 
-def assign(g: GraphState, **formulas: Any) -> GraphState:
+def assign(g: GraphState, /, **formulas: Any) -> GraphState:
     """Lazily add vertex properties from expressions, and totals from their sums, mins and maxes.
 
     Each formula sees the graph as it was before the call.
@@ -79,6 +79,13 @@ def assign(g: GraphState, **formulas: Any) -> GraphState:
     columns = columns_read([*exprs.values(), *totals.inputs])
     tables = [g.tables[key] for _, key in columns]
     return g.with_table(map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices))
+
+
+def computed(g: GraphState) -> GraphState:
+    """The graph, with its lazy properties computed and held. Otherwise each reader would compute them again."""
+    for table in g.tables.values():
+        start([table])
+    return g
 
 
 def _reader(name: str) -> Callable[[Table], Any]:
@@ -106,3 +113,9 @@ def vertex_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
     ranges = even_ranges(g.num_vertices, result_partitions(g.num_vertices, FRAME_COPIES * row_bytes))
     parts = [([g.tables[key] for key in keys], Range(*rows)) for rows in ranges]
     return dask_frame(label, parts, picks, g.cudf, [0, *(stop for _, stop in ranges)])
+
+
+def finished_frame(g: GraphState, label: str, names: Sequence[str]) -> Any:
+    """A Dask frame of the ids and these properties, which are computed now."""
+    persist([*g.keeping(names).tables.values()], label)
+    return vertex_frame(g, label, [ID, *names])

@@ -206,7 +206,7 @@ class _Run:
         with Recording(target, count, [seeds], scalars) if is_recorded else contextlib.nullcontext() as recording:
             if as_given and self.reach.directory and not self.are_positions:
                 positions = target.xp.empty(most, np.int32)
-                lookup._rank_integers(target, count, seeds, self.reach.ids, *self.reach.directory, positions)
+                lookup.rank_into(target, count, seeds, self.reach.ids, *self.reach.directory, positions)
                 seeds = positions
             hops.begin(seeds, most, *scalars)
             for hop in range(len(self.recipe.fanouts)):
