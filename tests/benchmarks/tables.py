@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 
+import cupy
 import torch
 
 import wg_dask as wg
@@ -13,6 +14,11 @@ from tests.benchmarks.wholegraph import connect, id_batch
 ROWS, DIM, MILLION = 20_000_000, 128, 1 << 20
 theirs, comm = connect()
 wait, report = torch.cuda.synchronize, Report()
+
+
+def free_pools():
+    torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def peer_copy(ours, location, policy=None):
@@ -134,7 +140,7 @@ def shapes():
                 work(f"width {width} {dtype}", ours, other, size)
         theirs.destroy_embedding(peer)
         ours.close()
-        torch.cuda.empty_cache()
+        free_pools()
 
 
 def host():
@@ -160,6 +166,6 @@ def host():
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["device", "host", "shapes"]:
         globals()[part]()
-        torch.cuda.empty_cache()
+        free_pools()
     # The peer's own clean-up at exit can hang.
     os._exit(bool(report.missed))

@@ -40,7 +40,9 @@ def test_rows_put_in_order_come_from_the_table_or_the_cache(target):
     ids = rng.integers(-1, 50_000, 200_000)
     lines = np.where(ids % 3 == 0, ids % 9, -1)
     reads, writes = in_order(target, xp.asarray(ids), len(table), None, xp.asarray(lines))
-    assert (np.diff(np.maximum(ids[to_numpy(writes)], 0) // 32) >= 0).all()
+    crossing = to_numpy(reads)[to_numpy(reads) >= 0]
+    assert len(crossing) == ((lines < 0) & (ids >= 0)).sum()
+    assert (np.diff(crossing // 32) >= 0).all()
     out, source = xp.ones((len(ids), 20), np.uint8), Rows.of_bytes(xp.asarray(table))
     move(target, source, Rows.of_bytes(out), reads, writes, far=True, cached=xp.asarray(cache.ravel()))
     assert np.array_equal(to_numpy(out), np.where(lines[:, None] >= 0, cache[lines], table[ids] * (ids >= 0)[:, None]))

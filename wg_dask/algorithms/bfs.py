@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.arguments import check_count, origin_side
+from wg_dask.graph.arguments import origin_side
 from wg_dask.graph.expressions import Expr, position, vertex, where
 from wg_dask.graph.frontier import UNREACHED, spread
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids, flagged, null_below_zero
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame
+from wg_dask.ops.counts import whole_number
 
 LEVEL = np.int64(1 << 32)
 """A label is a depth times this, plus one more than the predecessor's position. So the least label is the answer."""
@@ -47,7 +48,7 @@ def bfs(g: Graph, source: Any, direction: str = "out", max_depth: int | None = N
     3       4      <NA>         <NA>
     """
     side = origin_side(direction)
-    check_count("max_depth", 0 if max_depth is None else max_depth)
+    whole_number(0 if max_depth is None else max_depth, "max_depth")
     state = flagged(state_of(g).keeping([]), "source", source)
     state = search(state, vertex("source"), side, max_depth)
     state = as_ids(null_below_zero(state, "distance"), "predecessor", partial=True)

@@ -15,7 +15,7 @@ import numpy as np
 from wg_dask.algorithms.modularity import quality, with_degrees
 from wg_dask.algorithms.turns import take_turns
 from wg_dask.algorithms.weights import whole_weight
-from wg_dask.graph.arguments import check_count, check_number
+from wg_dask.graph.arguments import check_number
 from wg_dask.graph.derive import restricted
 from wg_dask.graph.expressions import ID, Expr, dst, edge, position, src, vertex, where
 from wg_dask.graph.look_up import look_up, position_in
@@ -24,6 +24,7 @@ from wg_dask.graph.scatter import reduce_by_position
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.symmetric import both_ways, contracted
 from wg_dask.graph.vertex_maps import assign, computed, read_total
+from wg_dask.ops.counts import whole_number
 
 MOST_SWEEPS = 32
 FEW_VERTICES, ATTEMPTS = 256, 3
@@ -49,10 +50,10 @@ class Search:
 
     @classmethod
     def check(cls, seed: Any, resolution: Any, tol: Any, max_level: Any) -> "Search":
-        check_count("seed", 0 if seed is None else seed)
+        whole_number(0 if seed is None else seed, "seed")
         check_number("resolution", resolution, 0)
         check_number("tol", tol, 0)
-        check_count("max_level", 1 if max_level is None else max_level, 1)
+        whole_number(1 if max_level is None else max_level, "max_level", 1)
         seed = secrets.randbits(64) if seed is None else int(seed)
         return cls(str(seed), float(resolution), float(tol), (max_level or math.inf) - 1)
 

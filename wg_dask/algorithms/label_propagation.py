@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from wg_dask.algorithms.turns import take_turns
-from wg_dask.graph.arguments import check_count
 from wg_dask.graph.expressions import position, vertex, where
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.iteration import sweeps
@@ -16,6 +15,7 @@ from wg_dask.graph.neighbor_keys import best_neighbor_key
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.symmetric import both_ways
 from wg_dask.graph.vertex_maps import assign, finished_frame, read_total
+from wg_dask.ops.counts import whole_number
 
 
 def label_propagation(g: Graph, max_iter: int = 10) -> Any:
@@ -42,7 +42,7 @@ def label_propagation(g: Graph, max_iter: int = 10) -> Any:
     >>> wg.label_propagation(g).compute()["community"].tolist()
     [1, 1, 1, 4, 4, 4]
     """
-    check_count("max_iter", max_iter, 1)
+    whole_number(max_iter, "max_iter", 1)
     state = state_of(g).keeping([])
     state, votes = both_ways(state, state.weight(None))
 

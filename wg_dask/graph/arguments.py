@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 
 
@@ -18,12 +19,7 @@ def check_share(name: str, value: Any) -> None:
 def check_iterations(tol: Any, max_iter: Any) -> None:
     if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
         raise ArgumentError(f"tol must be a number of 0 or more, not {tol!r}")
-    check_count("max_iter", max_iter, 1)
-
-
-def check_count(name: str, value: Any, least: int = 0) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    whole_number(max_iter, "max_iter", 1)
 
 
 def check_number(name: str, value: Any, least: float = -np.inf) -> None:

@@ -211,6 +211,7 @@ def adopt(where: Settings) -> None:
     store.directory = where.directory or (str(Path(worker.local_directory).parent) if worker else None)
     if worker:
         machine.exempt_from_spilling(worker, Table)
+        machine.reuse_freed_memory(where.host_memory)
     if "dask_cuda" in sys.modules:
         register_with_dask_cuda()
 

@@ -1,5 +1,6 @@
 """What the process that runs tasks has: cores, memory and perhaps a GPU. It may be a Dask worker."""
 
+import ctypes
 import functools
 import importlib.metadata
 import os
@@ -17,6 +18,7 @@ from wg_kernels.targets import Target, get_target, has_gpu
 HOST_SHARE = 0.5
 """Dask starts to spill at 0.6 of a worker's limit, and the interpreter needs room too."""
 DEVICE_SHARE = 0.8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MOST_KEPT_BYTES = -1, -3, 1 << 26
 
 serving: ContextVar[Any] = ContextVar("serving", default=None)
 """The worker for which this thread answers a call that is no task."""
@@ -94,6 +96,19 @@ def exempt_from_spilling(worker: Any, kind: type) -> None:
         if buffer is not None and hasattr(buffer, "fast") and hasattr(buffer, "weight"):
             weigh = buffer.weight
             buffer.weight = buffer.fast.weight = functools.partial(_weight, weigh, kind)
+
+
+@functools.lru_cache(1)
+def reuse_freed_memory(budget: int) -> None:
+    """Let the allocator keep a little of what is freed, as it does outside Dask.
+
+    A nanny has its worker return all at once, so each sweep would fault in its vertex arrays anew, which takes
+    half as long as the sweep itself.
+    """
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        kept = min(MOST_KEPT_BYTES, budget // 32)
+        set_option(M_TRIM_THRESHOLD, kept)
+        set_option(M_MMAP_THRESHOLD, kept // 2)
 
 
 def _weight(weigh: Any, kind: type, key: Any, value: Any) -> int:

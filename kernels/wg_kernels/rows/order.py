@@ -20,14 +20,25 @@ BUCKETS = 2048
 
 
 @helper
-def _bucket(row: Int, rows: int, shift: int) -> Int:
-    return row >> shift if row >= 0 and row < rows else 0
+def _bucket(ids: Array, i: int, rows: int, shift: int, lines: Array, listed: int) -> Int:
+    """Rows that need not cross are spread evenly, so that the link is never left idle."""
+    row = np.int64(ids[i])
+    is_near = row < 0 or row >= rows or ((listed & 2) != 0 and lines[i] >= 0)
+    return i % BUCKETS if is_near else row >> shift
 
 
 @kernel
-def _count(ids: In[np.integer[Any]], rows: int, shift: int, counts: Out[np.int32], ranks: Out[np.int32]) -> None:
+def _count(
+    ids: In[np.integer[Any]],
+    rows: int,
+    shift: int,
+    lines: In[np.int64],
+    listed: int,
+    counts: Out[np.int32],
+    ranks: Out[np.int32],
+) -> None:
     for i in items():
-        ranks[i] = fetch_add(counts, _bucket(np.int64(ids[i]), rows, shift), 1)
+        ranks[i] = fetch_add(counts, _bucket(ids, i, rows, shift, lines, listed), 1)
 
 
 @kernel
@@ -49,9 +60,9 @@ def _arrange(
     ids: In[np.integer[Any]],
     rows: int,
     shift: int,
-    partners: In[np.int64],
     lines: In[np.int64],
     listed: int,
+    partners: In[np.int64],
     starts: In[np.int32],
     ranks: In[np.int32],
     ordered: Out[np.int64],
@@ -59,7 +70,7 @@ def _arrange(
 ) -> None:
     for i in items():
         row = np.int64(ids[i])
-        at = np.int64(starts[_bucket(row, rows, shift)]) + np.int64(ranks[i])
+        at = np.int64(starts[_bucket(ids, i, rows, shift, lines, listed)]) + np.int64(ranks[i])
         # A bad id stays bad, and must not pass for a line.
         ordered[at] = rows if row < PADDING else row
         if (listed & 2) != 0 and lines[i] >= 0:
@@ -72,10 +83,10 @@ def in_order(target: Target, ids: Array, rows: int, partners: Array = None, line
     count, nothing, shift = len(ids), unused(target, np.int64), (max(rows - 1, 0) // BUCKETS).bit_length()
     counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch_for(target, count, np.int32)
     found = scratch_for(target, count, np.int64), scratch_for(target, count, np.int64)
-    clear(target, counts, BUCKETS)
-    _count(target, count, ids, rows, shift, counts, ranks, like=ids.dtype)
-    _add_up(target, Fixed(1), counts, lanes=LANES, like=())
-    given = (nothing if array is None else array for array in (partners, lines))
     listed = (partners is not None) + 2 * (lines is not None)
-    _arrange(target, count, ids, rows, shift, *given, listed, counts, ranks, *found, like=ids.dtype)
+    sorting = ids, rows, shift, nothing if lines is None else lines, listed
+    clear(target, counts, BUCKETS)
+    _count(target, count, *sorting, counts, ranks, like=ids.dtype)
+    _add_up(target, Fixed(1), counts, lanes=LANES, like=())
+    _arrange(target, count, *sorting, nothing if partners is None else partners, counts, ranks, *found, like=ids.dtype)
     return found
