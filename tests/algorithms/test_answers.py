@@ -132,3 +132,12 @@ def test_ids_above_two_to_the_53_stay_exact():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(wg.Graph.from_edges({"src": [1, 2, 3], "dst": [2, 3, 1], "w": [1.0, -1.0, 1.0]}, weight="w"))
+
+
+@pytest.mark.parametrize("scale", [1e-310, 1e308 / 2])
+def test_hits_does_not_depend_on_the_scale_of_the_weights(device, scale):
+    def scores(scale):
+        edges = {"src": [1, 1, 2, 4], "dst": [2, 3, 3, 3], "w": np.array([1, 2, 2, 2]) * scale}
+        return wg.hits(wg.Graph.from_edges(edges, weight="w")).compute().to_numpy()
+
+    np.testing.assert_allclose(scores(scale), scores(1.0), atol=1e-9)

@@ -1,4 +1,7 @@
+import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -155,3 +158,60 @@ def test_ddp_with_a_shared_table_equals_one_process(fleet, device):
 
     with pytest.raises(ZeroDivisionError):
         comm.run(desert)
+
+
+def test_meetings_take_values_as_they_were_and_notice_ranks_out_of_step(fleet):
+    def work(comm):
+        buffer, seen = np.zeros(50_000), []
+        for i in range(20):
+            buffer[:] = i
+            seen.append(comm.all_gather(buffer))
+            buffer[:] = -1
+        with pytest.raises(RuntimeError, match="they wait for barrier, all_gather"):
+            comm.all_gather(1) if comm.rank else comm.barrier()
+        return [set(np.concatenate(values)) for values in seen]
+
+    assert wg.Communicator().run(work) == [[{i} for i in range(20)]] * 2
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_an_interrupt_stops_the_ranks_between_whole_steps(fleet, together):
+    def train(comm, e):
+        while True:
+            e.apply_gradients([0, 3], [[-1], [-1]], comm=comm if together else None)
+
+    def interrupt(e):
+        while e.gather([0]).item() < 4:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    comm = wg.Communicator()
+    for _ in range(6):
+        e = wg.Embedding(np.zeros((4, 1), np.float32), wg.SGD(1))
+        threading.Thread(target=interrupt, args=[e]).start()
+        with pytest.raises(KeyboardInterrupt):
+            comm.run(train, e)
+        rows = e.gather([0, 3]).ravel().tolist()
+        time.sleep(0.1)
+        assert e.gather([0, 3]).ravel().tolist() == rows == [rows[0]] * 2
+        assert not (together and rows[0] % 2)
+
+
+def test_what_a_rank_may_do_with_its_threads_and_a_graph(fleet):
+    e, g, comm = (
+        wg.Embedding([[0.0], [0.0]], wg.SGD(1)),
+        wg.Graph.from_edges({"src": [5], "dst": [7]}),
+        wg.Communicator(),
+    )
+
+    def work(comm):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(e.apply_gradients, [0, 1], [[1], [1]]).result()
+        for call in (lambda: g.edges, lambda: g.filter(wg.src() > 0), lambda: wg.pagerank(g)):
+            with pytest.raises(wg.WgError, match="on the client"):
+                call()
+        return g.positions([7]).tolist()
+
+    assert (comm.run(work), e.compute().tolist()) == ([[1]] * 2, [[-2]] * 2)
+    with pytest.raises(ValueError, match="given its own"):
+        comm.run(lambda _: comm.size)

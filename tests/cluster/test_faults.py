@@ -66,7 +66,7 @@ def test_a_dead_rank_or_a_lost_shard_raises_and_an_index_is_rebuilt(device, tmp_
 
     with Fleet(device, 2) as fleet, Client(fleet.cluster):
         e, g = wg.Embedding((10, 2), wg.Adam(0.1)), wg.Graph.from_edges(EDGES)
-        e.save(tmp_path / "last")
+        wg.Communicator().run(lambda comm, e: comm.rank or e.save(tmp_path / "last"), e)
         table, sample = e.compute(), wg.sample_neighbors(g, EDGES["src"][:9], [3], seed=0).to_frame()
         (thread := threading.Thread(target=strike)).start()
         with pytest.raises(RuntimeError, match="rank 0 died"):

@@ -135,8 +135,18 @@ def test_a_task_that_runs_again_writes_once_but_one_submitted_again_writes_again
     client.submit(train, e, True, retries=3).result()
     assert any(client.run(lambda dask_worker: vars(dask_worker).pop("has_failed", False)).values())
     assert e.compute().ravel().tolist() == [11, 0, 0, 11]
+    held = client.scatter([e], hash=False)[0]
     for _ in range(2):
-        client.submit(train, e, False, key="again").result()
+        client.submit(train, held, False, key="again").result()
         while "again" in client.who_has():
             time.sleep(0.02)
     assert e.compute().ravel().tolist() == [33, 0, 0, 33]
+
+    class Trainer:
+        def step(self):
+            train(e, False)
+
+    actor = client.submit(Trainer, actor=True).result()
+    for _ in range(2):
+        actor.step().result()
+    assert e.compute().ravel().tolist() == [55, 0, 0, 55]

@@ -47,9 +47,10 @@ def hits(g: Graph, tol: float = 1e-8, max_iter: int = 1000, weight: str | None =
     return finished_frame(state, "hits", ["hub", "authority"])
 
 
-def scored(g: GraphState, weight: str | None, start: Any, tol: float, max_iter: int) -> GraphState:
-    """Add ``hub`` and ``authority``, from these first authorities."""
-    w = checked_weight(g, weight)[0]
+def scored(g: GraphState, weight: str | None, start: Any, tol: float, max_iter: int, scaled: bool = True) -> GraphState:
+    """Add ``hub`` and ``authority``, from these first authorities. ``scaled`` weights keep any sum in range."""
+    w, most, _ = checked_weight(g, weight)
+    w = w / np.float64(most) if scaled and most and not 1e-100 < most < 1e100 else w
 
     def share(g: GraphState, side: str, votes: Any) -> tuple[GraphState, Any]:
         g = assign(reduce_per_vertex(g, side, votes=(votes * w).sum()), all=vertex("votes").sum())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wg_dask.runtime.errors import ArgumentError
-from wg_dask.runtime.remote import Held, Request
+from wg_dask.runtime.remote import Held, Request, ask_survivors
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_dask.tensor.backing import Backing
 from wg_dask.tensor.readers import Reader
@@ -186,16 +186,16 @@ def install(wholes: list[Whole], cache: Cache | None) -> None:
 def _install_in(whole: Whole, cache: Cache | None) -> None:
     """In such an order that no worker ever reads past a cache that holds changes, or keeps one that is not told."""
     is_own = cache is not None and cache.scope == "device" and not whole.is_local
-    whole.ask([Request(Reader.use, (slot, False)) for slot in whole.readers])
+    ask_survivors([Request(Reader.use, (slot, False)) for slot in whole.readers])
     whole.everywhere(_install, None if is_own else cache, whole.readers if is_own else ())
     if is_own or not cache:
         wrap = cache and functools.partial(Cached, cache=cache)
-        whole.ask([Request(Reader.use, (slot, True, wrap)) for slot in whole.readers])
+        ask_survivors([Request(Reader.use, (slot, True, wrap)) for slot in whole.readers])
 
 
 def everywhere(whole: Whole, function: Callable[[Shard, bool], Any], flag: bool) -> list[Any]:
     """``function`` on every shard that may have a cache."""
-    on_readers = whole.ask([Request(_on_reader, (slot, function, flag)) for slot in whole.readers])
+    on_readers = ask_survivors([Request(_on_reader, (slot, function, flag)) for slot in whole.readers])
     return [*whole.everywhere(function, flag), *filter(None, on_readers)]
 
 

@@ -275,7 +275,7 @@ class Embedding(TableCollection):
 
     def _saved_at(self, place: Location) -> None:
         for whole in self._wholes():
-            whole.checkpoint = str(place)
+            whole.saved_at(place)
 
     def __repr__(self) -> str:
         notes = [repr(self._table).removeprefix("<Tensor: ")[:-1], self._optimizer, self.cache]

@@ -24,10 +24,12 @@ from wg_kernels.targets.base import to_numpy
 
 def step_rows(table: View, states: View | None, ids: Any, gradients: Any, step: Step, comm: Any) -> None:
     whole = table.whole
+    if comm is not None and comm.rank is None:
+        raise ArgumentError("comm must be a rank's own, which its function is given by Communicator.run")
     if comm is not None and comm.size > 1:
         return _step_together(table, states, ids, gradients, step, comm)
     if not whole.is_local:
-        this_write = write_id(whole.sending)
+        this_write = write_id()
         batches = _by_home(table, *_checked(table, ids, gradients))
         whole.ask([Request(_step, (*_shards(table, states, i), this_write, *batch, step)) for i, batch in batches])
         return
@@ -75,18 +77,19 @@ def _step_together(table: View, states: View | None, ids: Any, gradients: Any, s
     except WgError as error:
         problem = error
     try:
-        parcels, problems, steps = zip(*comm.all_gather((parcel, problem, (whole.name, step[1:]))), strict=True)
+        # All ranks get past this, or none does.
+        parcels, problems, steps = zip(*comm._meet("a step", (parcel, problem, (whole.name, step[1:]))), strict=True)
         if failed := problem or next(filter(None, problems), None):
             raise failed
         if len(set(steps)) > 1:
             raise ArgumentError("the ranks are stepping different embeddings, or with different settings")
-        own = batches[comm.rank :: comm.size]
-        whole.ask([Request(_step_parcels, (*_shards(table, states, i), parcels, batch[0], step)) for i, batch in own])
-        comm.barrier()
     except BaseException:
         with contextlib.suppress(WgError):
             whole.everywhere(_leave, parcel, None)
         raise
+    own = batches[comm.rank :: comm.size]
+    whole.ask([Request(_step_parcels, (*_shards(table, states, i), parcels, batch[0], step)) for i, batch in own])
+    comm.barrier()
 
 
 def _leave(table: Shard, parcel: str, batch: tuple[Array, Array] | None) -> None:

@@ -1,7 +1,7 @@
 """The tensors behind an embedding: its table, and its optimizer's states side by side in another."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -57,9 +57,9 @@ def make_states(table: View, optimizer: Optimizer | None, saved: Mapping[str, So
         return None
     rows, dim = table.shape
     description = Description.check((rows, optimizer.state_width(dim)), np.float32)
-    states = Whole.reserve(
-        description, Placement("auto", "auto" if whole.is_local else "distributed", np.diff(whole.plan)), whole.settings
-    )
+    placement = Placement("auto", "auto" if whole.is_local else "distributed", np.diff(whole.plan))
+    owners = [] if whole.is_local else [home.shard.address for home in whole.homes]
+    states = Whole.reserve(description, placement, replace(whole.settings, workers=tuple(sorted({*owners}))), owners)
     states.allocate(states.choose_location("auto", description.row_bytes, fastest=whole.location))
     view = View.of(states)
     for name, columns in optimizer.state_columns(dim).items():

@@ -30,6 +30,7 @@ from wg_dask.ops.operator import persist, spread
 from wg_dask.runtime.config import current_client, settings
 from wg_dask.runtime.errors import DTypeError, PositionError
 from wg_dask.runtime.files import Location
+from wg_dask.runtime.ranks import Lent
 from wg_dask.runtime.schedule import on_cluster, send_home
 from wg_kernels.targets import get_target
 
@@ -408,6 +409,8 @@ def _like(given: Any, result: Any) -> Any:
 
 def state_of(g: Any) -> GraphState:
     """What the primitives work on."""
+    if isinstance(g, Lent):
+        raise DTypeError("a rank can only sample a graph and look up its ids: run this on the client")
     if not isinstance(g, Graph):
         raise DTypeError(f"g must be a wg_dask.Graph, not {type(g).__name__}: see Graph.from_edges")
     return g._state

@@ -1,6 +1,5 @@
 """Run one function on every worker of a group, as the ranks of a data-parallel job."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -9,15 +8,20 @@ import socket
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import cloudpickle
+from dask.base import is_dask_collection
 
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import current_client, settings, worker_machines
 from wg_dask.runtime.errors import ArgumentError, ClosedError, LostError, RankError, ResourceError
 from wg_dask.runtime.ranks import Event, Run, pack
-from wg_dask.runtime.remote import Held, Lease, Request, ask, open_slots
+from wg_dask.runtime.remote import Held, Lease, Request, ask, ask_survivors, fill, open_slots
+
+STOPPING_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Communicator:
         if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(machines):
             raise ArgumentError(f"workers must be distinct addresses among {sorted(machines)}, not {workers!r}")
         slots, self._lease = open_slots(current, chosen)
-        ask([Request(_open, (slot, slot.key)) for slot in slots])
+        ask(fill(slots, dict, [()] * len(slots)))
         devices = [machines[address].device_name if on_gpu else None for address in chosen]
         self.id, self._members = uuid.uuid4().hex, [*map(_Member, slots, itertools.count(), devices)]
 
@@ -87,7 +91,7 @@ class Communicator:
         """Call ``function(comm, *arguments, **options)`` once on each rank, and return the results in rank order.
 
         Tensors and embeddings of the cluster, and graphs, reach the ranks as handles. If a rank raises or dies,
-        the others raise when they next wait for it, and this raises the first error.
+        the others raise when they next wait for it, write to a table or take a batch, and this raises the first error.
         """
         if self.rank is not None:
             raise ArgumentError("run is for the client: a rank already runs")
@@ -98,19 +102,26 @@ class Communicator:
 
     def all_gather(self, value: Any) -> list[Any]:
         """Every rank's value, in rank order. Each rank must call it, and waits for the others."""
+        return self._meet("all_gather", value)
+
+    def barrier(self) -> None:
+        """Wait until every rank has called this."""
+        self._meet("barrier", None)
+
+    def _meet(self, purpose: str, value: Any) -> list[Any]:
         if self.rank is None:
             raise ArgumentError("only ranks can wait for each other: call this in a function given to run")
         self._run.check()
         own, numbers = self._members[self.rank].number, [member.number for member in self._members]
-        meeting = self._run_id, (self.id, next(self._meetings)), own, numbers, value
+        # Pickled now, since the caller may change the value as soon as this returns.
+        meeting = self._run_id, (self.id, next(self._meetings)), own, numbers, (purpose, cloudpickle.dumps(value))
         try:
-            return ask([Request(_meet, (self._members[0].slot, *meeting))])[0]
+            purposes, values = zip(*ask([Request(_meet, (self._members[0].slot, *meeting))])[0], strict=True)
         except LostError as error:
             raise RankError(f"rank 0 is gone: {error}") from None
-
-    def barrier(self) -> None:
-        """Wait until every rank has called this."""
-        self.all_gather(None)
+        if len(set(purposes)) > 1:
+            raise RankError(f"the ranks are out of step: they wait for {', '.join(purposes)}")
+        return [*map(pickle.loads, values)]
 
     def split(self, color: Hashable, key: int = 0) -> "Communicator":
         """The sub-group of the ranks that give the same ``color``, ordered by ``key`` and then as here."""
@@ -153,6 +164,9 @@ class Communicator:
     def __exit__(self, *error: Any) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentError("a Communicator cannot be sent: each rank's function is given its own as first argument")
+
     def __repr__(self) -> str:
         return f"<Communicator: {'' if self.rank is None else f'rank {self.rank} of '}{self.size} ranks>"
 
@@ -168,6 +182,7 @@ class _Watch:
 
     def run(self, name: str, call: bytes) -> list[Any]:
         where, pool = replace(settings(), workers=()), ThreadPoolExecutor(len(self._members), "wg-watch")
+        following = []
         try:
             # Every rank must be able to host a meeting before any can ask for one.
             ask(
@@ -177,11 +192,14 @@ class _Watch:
                 ]
             )
             start = name, self._members, self._id, call, where
-            results = list(pool.map(functools.partial(self._follow, start), self._members))
+            following = [pool.submit(self._follow, start, member) for member in self._members]
+            results = [future.result() for future in following]
         except LostError as error:
             raise RankError(f"a rank is gone, so make a new Communicator: {error}") from None
         except BaseException:
             self._tell(_hear, -1, "the client was interrupted")
+            # So that a step that is under way is whole before the caller saves the table.
+            wait(following, STOPPING_SECONDS)
             raise
         finally:
             pool.shutdown(wait=False)
@@ -210,20 +228,22 @@ class _Watch:
     def _answer(self, number: int, function: Callable[..., Any], arguments: Any, options: Any) -> tuple[Any, Any]:
         try:
             with self._lending:
-                return function(self._lent[number], *arguments, **options), None
+                value = function(self._lent[number], *arguments, **options)
+            if any(map(is_dask_collection, value if isinstance(value, tuple) else [value])):
+                raise ArgumentError(
+                    "a rank can sample a graph and look up its ids: derive graphs and frames on the client"
+                )
+            return cloudpickle.dumps(value), None
         except Exception as error:
             return None, error
 
     def _tell(self, function: Callable[..., None], *news: Any) -> None:
-        with contextlib.suppress(LostError):
-            ask([Request(function, (m.slot, self._id, *news)) for m in self._members if m.number not in self._gone])
+        ask_survivors(
+            [Request(function, (m.slot, self._id, *news)) for m in self._members if m.number not in self._gone]
+        )
 
 
 Runs = dict[str, Run]
-
-
-def _open(nothing: None, key: str) -> None:
-    Held("", key).set({})
 
 
 def _prepare(runs: Runs, run_id: str, address: str, key: str) -> None:

@@ -83,6 +83,8 @@ class Run:
     def meet(self, name: Any, rank: int, members: Sequence[int], value: Any) -> list[Any]:
         """Wait for every member to come to this meeting, and return what each brought."""
         with self._changed:
+            # Others may have left it on a failure, so nobody may complete it after one.
+            self.check()
             present = self._meetings.setdefault(name, {})
             present[rank] = value
             self._changed.notify_all()
@@ -101,11 +103,10 @@ class Run:
                 with contextlib.suppress(queue.Empty):
                     value, error = self.answers.get(timeout=PATIENCE_SECONDS)
                     break
-                if not self.slot.is_here:
-                    self.check()
+                self.check()
         if error:
             raise error
-        return value
+        return pickle.loads(value)
 
 
 def _portable(error: BaseException) -> Exception:
@@ -124,6 +125,12 @@ def current_communicator() -> Any:
     """That of the run which this thread is a rank of, if any."""
     run = _running.get(None)
     return run and run.communicator
+
+
+def check_run() -> None:
+    """On a rank, raise if its run has failed."""
+    if run := _running.get(None):
+        run.check()
 
 
 class Lent:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import pickle
 import sys
 import threading
 import types
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 from dask.delayed import Delayed
 
 from wg_dask.runtime import machine
@@ -40,17 +42,9 @@ class Held:
         return self.key in _slots
 
     def get(self) -> Any:
-        return self._slot().value
-
-    def set(self, value: Any) -> None:
-        self._slot().value = value
-
-    def _slot(self) -> "_Slot":
         if (slot := _slots.get(self.key)) is None:
-            raise LostError(
-                f"worker {self.address} no longer holds its shard: it was dropped by the client that made it"
-            )
-        return slot
+            raise LostError(f"worker {self.address} has lost its shard: it has restarted, or the client dropped it")
+        return slot.value
 
 
 class _Slot:
@@ -59,7 +53,7 @@ class _Slot:
     def __init__(self, key: str) -> None:
         self.value: Any = None
         _slots[key] = self
-        worker = machine.this_worker()
+        self.worker = worker = machine.this_worker()
         worker.handlers[HANDLER] = types.MethodType(_answer, worker)
 
 
@@ -120,35 +114,78 @@ def open_slots(client: Any, addresses: Sequence[str]) -> tuple[list[Held], Lease
             raise ResourceError(f"worker {gone.pop()} left the cluster while it was being given a shard")
 
 
+def fill(slots: Sequence[Held], make: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Request]:
+    """Requests that put ``make(*arguments[i])`` in each slot."""
+    return [Request(_fill, (slot, slot.key, make, own)) for slot, own in zip(slots, arguments, strict=True)]
+
+
+def _fill(nothing: None, key: str, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    _slots[key].value = make(*arguments)
+
+
+def ask_survivors(requests: Sequence[Request]) -> list[Any]:
+    """`ask`, with None for each request whose worker is lost."""
+    replies = _replies(requests)
+    if error := next((r.error for r in replies if r.error and not isinstance(r.error, LostError)), None):
+        raise error
+    return [reply.value for reply in replies]
+
+
 def ask(requests: Sequence[Request]) -> list[Any]:
     """Run the requests, side by side where they go to other processes. All have ended when this returns or raises."""
-    away = {i: r for i, r in enumerate(requests) if isinstance(r.arguments[0], Held) and not r.arguments[0].is_here}
-    if not away:
+    if not any(map(_is_away, requests)):
         return [request.run() for request in requests]
-    from distributed.utils import sync
-
-    worker = machine.this_worker()
-    caller = worker or _client()
-
-    async def everywhere() -> list[_Reply]:
-        calls = (_send(caller, request) if i in away else _reply(worker, request) for i, request in enumerate(requests))
-        return await asyncio.gather(*calls)
-
-    replies = sync(caller.loop, everywhere)
+    replies = _replies(requests)
     if error := next((reply.error for reply in replies if reply.error), None):
         raise error
     return [reply.value for reply in replies]
 
 
-def write_id(sending: str) -> tuple[Any, int] | None:
-    """Within a Dask task: its name, and how many writes it has made. Should Dask run it again, these repeat."""
+def _is_away(request: Request) -> bool:
+    return isinstance(request.arguments[0], Held) and not request.arguments[0].is_here
+
+
+def _replies(requests: Sequence[Request]) -> list[_Reply]:
+    if not requests:
+        return []
+    from distributed.utils import sync
+
+    # A thread that a task or a rank has started knows of no worker, but its process has one.
+    worker = machine.this_worker() or next((slot.worker for slot in list(_slots.values())), None)
+    caller = worker or _client()
+
+    async def everywhere() -> list[_Reply]:
+        return await asyncio.gather(*(_send(caller, r) if _is_away(r) else _reply(worker, r) for r in requests))
+
+    return sync(caller.loop, everywhere)
+
+
+def write_id() -> tuple[str, int] | None:
+    """Within a Dask task: its stamp, and how many writes it has made. Should Dask run it again, these repeat."""
     state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
-    if state is None or getattr(state, "key", None) is None:
+    if state is None or getattr(state, "key", None) is None or getattr(state, "actor", False):
         return None
     if getattr(_writes, "run", None) != (run := (state.key, getattr(state, "start_time", None))):
-        _writes.run, _writes.count = run, 0
+        _writes.stamp, _writes.count, _writes.run = _stamp(state.key), 0, run
     _writes.count += 1
-    return (sending, state.key), _writes.count
+    return _writes.stamp, _writes.count
+
+
+def _stamp(key: Any) -> str:
+    """A name that the scheduler keeps with the task. Its key would not do, as a later submission may have it too."""
+    from distributed.utils import sync
+
+    worker, fresh = machine.this_worker(), uuid.uuid4().hex
+
+    # Nested, so that it is sent by value to a scheduler that lacks this package.
+    def stamp(dask_scheduler: Any) -> str:
+        if (task := dask_scheduler.tasks.get(key)) is None:
+            return fresh
+        task.metadata = task.metadata or {}
+        return task.metadata.setdefault("wg-dask-stamp", fresh)
+
+    call = {"function": cloudpickle.dumps(stamp), "args": pickle.dumps(()), "kwargs": pickle.dumps({})}
+    return sync(worker.loop, worker.scheduler.run_function, **call)["result"]
 
 
 def _client() -> Any:
@@ -174,11 +211,13 @@ async def _exchange(caller: Any, request: Request) -> _Reply:
     address, message = request.arguments[0].address, {"request": to_serialize(request)}
     try:
         if getattr(caller, "direct_to_workers", True):
-            return (await getattr(caller.rpc(address), HANDLER)(**message))["reply"]
-        # A client may have no route to the workers.
-        return (await caller.scheduler.proxy(worker=address, msg={"op": HANDLER, **message}))["reply"]
+            answer = await getattr(caller.rpc(address), HANDLER)(**message)
+        else:
+            # A client may have no route to the workers.
+            answer = await caller.scheduler.proxy(worker=address, msg={"op": HANDLER, **message})
     except OSError as error:
         return _Reply(error=LostError(f"worker {address}, which holds a shard, cannot be reached: {error}"))
+    return answer["reply"] if answer else _Reply(error=LostError(f"worker {address} has restarted, and lost its shard"))
 
 
 async def _answer(worker: Any, request: Request) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from wg_dask.graph.graph import Graph
 from wg_dask.ops.counts import seed_of, whole_number
 from wg_dask.ops.interchange import kind_named, kind_of
 from wg_dask.runtime.errors import ArgumentError
+from wg_dask.runtime.ranks import check_run
 from wg_dask.sampling.features import Features
 from wg_dask.sampling.index import index_of
 from wg_dask.sampling.sample import Sample
@@ -185,6 +186,7 @@ class NeighborLoader:
         batch.y = self._labels and self._labels.gather(batch.positions[: batch.batch_size])
 
     def _hand_over(self, batch: Batch, versions: Any) -> Batch:
+        check_run()
         self._kind.adopt([array for array in (batch.positions, batch.rows, batch.x, batch.y) if array is not None])
         if versions != self._versions():
             self._read(batch)

@@ -104,8 +104,10 @@ class View:
         kind, dtype = kind_of(ids), self.dtype if dtype is None else self.result_dtype(dtype)
         # Only a shard's owner knows its version.
         shard = None if versions and not self.whole.is_local else self.whole.reader()
-        if shard is None or (dtype != self.dtype and not is_float(dtype)):
-            return kind.give(converted(self._gather_copy(kind.take(ids), dtype, versions), dtype))
+        if dtype != self.dtype and not is_float(dtype):
+            return kind.give(converted(self.gather(kind.take(ids), None, versions), dtype))
+        if shard is None:
+            return kind.give(self._ask_owners(kind.take(ids), dtype, versions))
         attempt, first = None, None if versions else kind.operand(ids)
         if first and len(first[1]) == 1 and first[1][0]:
             result, second = kind.empty((*first[1], *self.row_shape), dtype)
@@ -119,11 +121,8 @@ class View:
         shard.gather(self.window, as_integers(given, "ids"), out, versions[0] if versions else None, attempt)
         return result
 
-    def _gather_copy(self, ids: Array, dtype: np.dtype[Any], versions: Versions) -> Array:
-        """Rows that the caller must still convert, if they are integers, or move to where the ids are."""
+    def _ask_owners(self, ids: Array, dtype: np.dtype[Any], versions: Versions) -> Array:
         whole, flat, width = self.whole, as_integers(ids, "ids"), self.window.width
-        if dtype != self.dtype and not is_float(dtype):
-            return self.gather(ids, None, versions)
         routes, requests = [], []
         for share, picks, rows in whole.route(self.window, flat):
             distinct, inverse = np.unique(rows, return_inverse=True)
@@ -145,7 +144,7 @@ class View:
         if whole.is_local:
             return whole.shard(0).scatter(self.window, flat, values, attempt)
         values = to_numpy(values).reshape(len(flat), self.window.width)
-        requests, this_write = [], write_id(whole.sending)
+        requests, this_write = [], write_id()
         for (home, window, _), picks, at in whole.route(self.window, flat):
             changed = at + (whole.homes[home].start + window.start)
             arguments = whole.shard(home), this_write, changed, Shard.scatter, window, at, values[picks]

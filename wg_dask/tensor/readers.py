@@ -45,10 +45,6 @@ class Reader:
         self.use(False)
 
 
-def open_readers(whole: "Whole") -> None:
-    whole.ask([Request(_open, (slot, slot.key, whole)) for slot in whole.readers])
-
-
 def allocate_shared(whole: "Whole") -> tuple[list[Callable[[Shard], Backing]], Callable[[], bool]]:
     """How each home makes its backing, and then a call that maps them all and says if any worker reached another's."""
     by_address, is_one = {slot.address: slot for slot in whole.readers}, whole.sharing == "continuous"
@@ -75,10 +71,6 @@ class _Owner:
 
 def _target(whole: "Whole") -> Any:
     return get_target("gpu") if whole.settings.device_memory else machine.cpu()
-
-
-def _open(nothing: None, key: str, whole: "Whole") -> None:
-    Held("", key).set(Reader(whole))
 
 
 def _offer(reader: Reader, rows: int) -> Export:

@@ -56,12 +56,12 @@ def save(view: View, folder: Location) -> None:
     versions = view.whole.versions()
     with saving(folder, KIND, VERSION) as (manifest, data):
         manifest["table"] = write_tensor(view, data, "table", versions)
-    view.whole.checkpoint = str(folder)
+    view.whole.saved_at(folder)
 
 
 def open_tensor(folder: Location, placement: Placement) -> View:
     manifest, data = read_manifest(folder, KIND, VERSION)
     description, files = read_tensor(folder, data, "table", manifest.get("table", {}))
     view = create(description, placement, files)
-    view.whole.checkpoint = str(folder)
+    view.whole.saved_at(folder)
     return view

@@ -1,6 +1,5 @@
 """All the rows of a tensor: where they are put, and which process answers for each."""
 
-import contextlib
 import functools
 import uuid
 from collections import Counter
@@ -14,10 +13,11 @@ from dask.utils import format_bytes
 
 from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ArgumentError, BudgetError, ClosedError, LostError, ResourceError
-from wg_dask.runtime.remote import Held, Lease, Request, ask, open_slots
+from wg_dask.runtime.ranks import check_run
+from wg_dask.runtime.remote import Held, Lease, Request, ask, ask_survivors, fill, open_slots
 from wg_dask.runtime.store import DEVICE, DISK, HOST, store
 from wg_dask.tensor.description import Description, Window, partition_plan
-from wg_dask.tensor.readers import Reader, allocate_shared, open_readers
+from wg_dask.tensor.readers import Reader, allocate_shared
 from wg_dask.tensor.shard import CLOSED, Shard
 from wg_dask.tensor.sharing import can_share
 from wg_dask.tensor.values import check_ids
@@ -75,21 +75,25 @@ class Whole:
     """A slot on each worker for its `Reader`."""
     location: str = "auto"
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    sending: str = ""
-    """Names the time that the client sent this handle, which tells a task run again from one submitted again."""
     checkpoint: str | None = None
     """Where it was last saved or opened."""
 
     @classmethod
-    def reserve(cls, description: Description, placement: Placement, where: Settings | None = None) -> "Whole":
-        """A tensor whose homes are chosen, but have no rows yet."""
+    def reserve(
+        cls,
+        description: Description,
+        placement: Placement,
+        where: Settings | None = None,
+        addresses: Sequence[str] = (),
+    ) -> "Whole":
+        """A tensor whose homes are chosen, by default in turn among the workers, but have no rows yet."""
         where = where or settings()
         count = max(len(where.workers), 1) if placement.npartitions is None else placement.npartitions
         plan = partition_plan(description.rows, count)
         if not where.workers:
             sharing = "continuous" if placement.sharing == "auto" else placement.sharing
             return cls(description, plan, sharing, where, [Home(0, description.rows, None)])
-        addresses = [where.workers[i % len(where.workers)] for i in range(len(plan) - 1)]
+        addresses = addresses or [where.workers[i % len(where.workers)] for i in range(len(plan) - 1)]
         slots, lease = open_slots(current_client(), [*addresses, *where.workers])
         homes = [Home(*rows, slot) for rows, slot in zip(pairwise(plan), slots, strict=False)]
         return cls(description, plan, placement.sharing, where, homes, lease, slots[len(homes) :])
@@ -142,13 +146,13 @@ class Whole:
             raise ArgumentError(f"sharing={asked!r} needs Linux")
         elif asked == "continuous" and location == DEVICE:
             self.sharing = "chunked"
-        open_readers(self)
+        self.ask(fill(self.readers, Reader, [(self,)] * len(self.readers)))
         contents, connect = (contents, None) if self.sharing == "distributed" else allocate_shared(self)
-        requests = []
-        for (start, stop, slot), own in zip(self.homes, contents, strict=True):
+        recipes = []
+        for (start, stop, _), own in zip(self.homes, contents, strict=True):
             description = replace(self.description, shape=(stop - start, *self.description.shape[1:]))
-            requests.append(Request(_settle, (slot, slot.key, description, self.settings, location, own)))
-        self.ask(requests)
+            recipes.append((description, self.settings, location, own))
+        self.ask(fill([home.shard for home in self.homes], Shard, recipes))
         if connect and not connect() and asked == "auto":
             self.sharing = "distributed"
 
@@ -167,8 +171,15 @@ class Whole:
         try:
             return ask(requests)
         except LostError as error:
-            saved = f"The last checkpoint is {self.checkpoint}" if self.checkpoint else "It was never saved"
+            # It may have been saved through another handle, as by a rank.
+            known = ask_survivors([Request(_checkpoint, (slot, None)) for slot in self.readers])
+            last = next(filter(None, known), self.checkpoint)
+            saved = f"The last checkpoint is {last}" if last else "It was never saved"
             raise LostError(f"{error}. {saved}") from None
+
+    def saved_at(self, place: Any) -> None:
+        self.checkpoint = str(place)
+        ask_survivors([Request(_checkpoint, (slot, self.checkpoint)) for slot in self.readers])
 
     def everywhere(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """``function(shard, *arguments)`` at each home."""
@@ -190,6 +201,7 @@ class Whole:
 
     def route(self, window: Window, ids: Array) -> Iterator[tuple[Share, Array, Array]]:
         """For each home that has some of these ids: its share, their indices, and their rows in that share."""
+        check_run()
         ids = to_numpy(ids).astype(np.int64, copy=False)
         check_ids(ids, window.rows)
         for share in self.shares(window):
@@ -203,15 +215,14 @@ class Whole:
                 # The readers first, since they have the shards mapped.
                 for call in (Reader.close, _close_shard, _release) if self.readers else (_close_shard,):
                     slots = [home.shard for home in self.homes] if call is _close_shard else self.readers
-                    with contextlib.suppress(LostError):
-                        self.ask([Request(call, (slot,)) for slot in slots])
+                    (ask if self.is_local else ask_survivors)([Request(call, (slot,)) for slot in slots])
         finally:
             self.homes, self.lease = [], None
 
     def __getstate__(self) -> dict[str, Any]:
         if self.is_local:
             raise ResourceError("rows that this process holds cannot be sent to another: use threads, or a cluster")
-        return {**vars(self), "lease": None, "sending": uuid.uuid4().hex if self.lease else self.sending}
+        return {**vars(self), "lease": None}
 
 
 def _close_shard(shard: Shard) -> None:
@@ -231,5 +242,7 @@ def _version(shard: Shard) -> int:
         return shard.version
 
 
-def _settle(nothing: None, key: str, *recipe: Any) -> None:
-    Held("", key).set(Shard(*recipe))
+def _checkpoint(reader: Reader | None, place: str | None) -> str | None:
+    if reader and place:
+        reader.whole.checkpoint = place
+    return reader.whole.checkpoint if reader else None

@@ -1,11 +1,9 @@
 """What a shard's owner does around a write that comes from the cluster."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from wg_dask.runtime.errors import LostError
-from wg_dask.runtime.remote import Request, ask
+from wg_dask.runtime.remote import Request, ask_survivors
 from wg_dask.tensor.shard import Shard
 from wg_kernels.language import Array
 
@@ -25,11 +23,14 @@ def write_once(
             if len(shard.writers) > MOST_WRITERS:
                 shard.writers.popitem(last=False)
     # Outside the lock, for which a reader may be waiting. One that has gone caches nothing.
-    with contextlib.suppress(LostError):
-        ask([Request(_forget, (listener, changed)) for listener in shard.listeners])
+    listeners = shard.listeners
+    told = ask_survivors([Request(_forget, (listener, changed)) for listener in listeners])
+    if not all(told):
+        shard.listeners = [listener for listener, is_there in zip(listeners, told, strict=True) if is_there]
 
 
-def _forget(reader: Any, ids: Array) -> None:
+def _forget(reader: Any, ids: Array) -> bool:
     if shard := reader.shard:
         with shard as backing:
             backing.forget(ids)
+    return True

@@ -35,6 +35,7 @@ COUNTERS_PER_LINE = 16
 LOOKUPS = 0
 MISSES = 1
 NO_ROWS = 2
+CURSOR = 3
 MOST_CANDIDATES = 4 * WAYS
 LINE_OVERHEAD = 8 + 1 + 4 + 1 + COUNTERS_PER_LINE
 
@@ -76,8 +77,9 @@ def _find(
         if counters > 0:
             # Threads may undo each other's changes to a counter, which only blurs an estimate.
             period = sets * WAYS * COUNTERS_PER_LINE
-            if i < period and (tally[LOOKUPS] + i) % period < counters:
-                heat[(tally[LOOKUPS] + i) % period] >>= np.uint8(1)
+            due = tally[CURSOR] + i - (period if tally[CURSOR] + i >= period else 0)
+            if i < period and due < counters:
+                heat[due] >>= np.uint8(1)
             if is_row and heat[_counter_of(row, counters)] < HOTTEST:
                 heat[_counter_of(row, counters)] += np.uint8(1)
             if not is_row:
@@ -99,6 +101,7 @@ def _prepare(
     for i in items():
         if i == 0:
             tally[LOOKUPS] += item_count()
+            tally[CURSOR] = tally[LOOKUPS] % (sets * WAYS * COUNTERS_PER_LINE)
         if ids[i] >= 0:
             heads[_set_of(ids[i], sets)] = 0
         lines[i] = PADDING
@@ -106,9 +109,20 @@ def _prepare(
 
 
 @kernel
-def _queue(ids: In[np.int64], sets: int, heads: Out[np.int32], links: Out[np.int32]) -> None:
+def _queue(
+    ids: In[np.int64],
+    tags: In[np.int64],
+    sets: int,
+    heat: In[np.uint8],
+    counters: int,
+    heads: Out[np.int32],
+    links: Out[np.int32],
+) -> None:
+    """A row that has been asked for only once gets a line only if its set is not yet full."""
     for i in items():
-        if ids[i] >= 0:
+        if ids[i] >= 0 and (
+            heat[_counter_of(ids[i], counters)] > 1 or tags[_set_of(ids[i], sets) * WAYS + WAYS - 1] < 0
+        ):
             links[i] = fetch_swap(heads, _set_of(ids[i], sets), i + 1)
 
 
@@ -180,7 +194,7 @@ class Lines:
 
     def __init__(self, target: Target, sets: int, rows: int, row_bytes: int) -> None:
         xp, count = target.xp, sets * WAYS
-        self.target, self._sets, self._table_rows, self._tally = target, sets, rows, xp.zeros(3, np.int64)
+        self.target, self._sets, self._table_rows, self._tally = target, sets, rows, xp.zeros(4, np.int64)
         self.rows = Rows.of_bytes(xp.empty((count, row_bytes), np.uint8))
         self.tags, self.dirty = xp.full(count, PADDING, np.int64), xp.zeros(count, np.bool_)
         self._heat = xp.zeros(min(rows + 1, count * COUNTERS_PER_LINE), np.uint8)
@@ -198,21 +212,21 @@ class Lines:
         target, count, heads = self.target, len(absent), self._heads
         links, *found = (scratch_for(target, count, dtype) for dtype in (np.int32, np.int64, np.int64))
         _prepare(target, count, absent, self._sets, heads, self._tally, *found, like=())
-        _queue(target, count, absent, self._sets, heads, links, like=())
+        _queue(target, count, absent, self.tags, self._sets, self._heat, len(self._heat), heads, links, like=())
         arguments = absent, heads, links, self.tags, self._sets, self._heat, len(self._heat), self.dirty
         _choose(target, count, *arguments, self._incoming, *found, work=16 * count, like=())
         return found[0], found[1]
 
     def store(self, ids: Array, lines: Array, source: Rows, changed: bool) -> None:
         """Put the rows of ``source`` in these lines."""
+        # Few of the rows that were read are admitted, so most lanes would have nothing to do.
         nbytes = self.rows.stride
+        lanes = lanes_for(nbytes >> (6 if changed else 8))
         arguments = ids, lines, source.data, source.stride, nbytes, changed, self.rows.data, self.tags, self.dirty
-        _store(
-            self.target, len(ids), *arguments, lanes=lanes_for(nbytes >> 6), work=len(ids) * (8 + nbytes // 16), like=()
-        )
+        _store(self.target, len(ids), *arguments, lanes=lanes, work=len(ids) * (8 + nbytes // 16), like=())
 
     def hits_and_misses(self) -> tuple[int, int]:
-        lookups, misses, no_rows = self._tally.tolist()
+        lookups, misses, no_rows, _ = self._tally.tolist()
         return lookups - misses - no_rows, misses
 
     def forget(self) -> None:

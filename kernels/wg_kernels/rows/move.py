@@ -15,7 +15,7 @@ from wg_kernels.targets import Target
 PADDING = -1
 ELSEWHERE = -2
 LANE_MOVES = 4
-"""The words that each lane has in flight, in a row that is wide enough."""
+"""The most words that each lane has in flight, in a row that is wide enough."""
 
 
 class Rows(NamedTuple):
@@ -128,7 +128,8 @@ def move(
     if codec is out_codec:
         size = codec.bits >> 3
         mover, width, column, out_column = _move, width * size, column * size, out_column * size
-        lanes = lanes_for(width // (16 if width % 16 == 0 else 4) // (1 if far else LANE_MOVES))
+        words = width // (16 if width % 16 == 0 else 4)
+        lanes = lanes_for(words if far else 2 * words // LANE_MOVES - 1)
     else:
         mover, lanes = _converter(codec, out_codec), lanes_for(width >> 1)
         data, stride = data.view(codec.element), stride // codec.element.itemsize

@@ -21,10 +21,10 @@ BUCKETS = 2048
 
 @helper
 def _bucket(ids: Array, i: int, rows: int, shift: int, lines: Array, listed: int) -> Int:
-    """Rows that need not cross are spread evenly, so that the link is never left idle."""
+    """Rows that need not cross are spread over the buckets in use, so that the link is never left idle."""
     row = np.int64(ids[i])
     is_near = row < 0 or row >= rows or ((listed & 2) != 0 and lines[i] >= 0)
-    return i % BUCKETS if is_near else row >> shift
+    return np.int64(np.uint32(i >> 3) % np.uint32((rows >> shift) + 1)) if is_near else row >> shift
 
 
 @kernel
@@ -80,7 +80,7 @@ def _arrange(
 
 def in_order(target: Target, ids: Array, rows: int, partners: Array = None, lines: Array = None) -> tuple[Array, Array]:
     """The ids, and their ``partners`` or else their indices. An id with a line in a cache becomes that, for `move`."""
-    count, nothing, shift = len(ids), unused(target, np.int64), (max(rows - 1, 0) // BUCKETS).bit_length()
+    count, nothing, shift = len(ids), unused(target, np.int64), (rows // BUCKETS).bit_length()
     counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch_for(target, count, np.int32)
     found = scratch_for(target, count, np.int64), scratch_for(target, count, np.int64)
     listed = (partners is not None) + 2 * (lines is not None)

@@ -99,7 +99,7 @@ def hits(
     _check_sweeps(max_iter)
     state, start = _with(view, view.state, "start", nstart, np.float64(1))
     with networkx_errors(max_iter):
-        state = scored(state, view.weight("weight"), start, max(tol, 1e-14), SWEEPS_PER_RESTART * max_iter)
+        state = scored(state, view.weight("weight"), start, max(tol, 1e-14), SWEEPS_PER_RESTART * max_iter, normalized)
     if not normalized:
         # The authorities are then a unit vector, and the hubs its product with the adjacency matrix.
         state = assign(state, squares=(vertex("authority") ** 2).sum())

@@ -53,9 +53,9 @@ def label_propagation_communities(G: Graph) -> Iterable[set[Any]]:
 
 
 def modularity(G: Graph, communities: Iterable[Iterable[Any]], weight: Any = "weight", resolution: float = 1) -> float:
-    view, communities = View(G), list(communities)
+    view, communities = View(G), [set(community) for community in communities]
     members = [(node, label) for label, community in enumerate(communities) for node in community if node in view]
-    if not len(dict(members)) == len(members) == len(view):
+    if not len(dict(members)) == len(members) == len(view) == sum(map(len, communities)):
         raise NotAPartition(G, communities)
     if not G.num_edges:
         raise ZeroDivisionError("a graph with no edges has no modularity")
