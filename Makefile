@@ -19,6 +19,7 @@ lint: $(VENV)/.installed-test,nvrtc
 
 bench: $(VENV)/.installed-test,bench
 	$(BIN)/python -m tests.benchmarks.cpu
+	$(BIN)/python -m tests.benchmarks.algorithms
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -86,3 +86,21 @@ def test_a_dead_rank_or_a_lost_shard_raises_and_an_index_is_rebuilt(device, tmp_
         e.close()
         assert wg.Embedding.open(tmp_path / "last").compute().tolist() == table.tolist()
         assert_frames_match(wg.sample_neighbors(g, EDGES["src"][:9], [3], seed=0).to_frame(), sample)
+
+
+def test_one_worker_takes_many_sweeps_in_a_task_and_gives_the_same_ranks(device):
+    def scores(g):
+        return [computed(wg.pagerank(g, dtype="float64", tol=0, max_iter=40)), computed(wg.hits(g))]
+
+    expected = scores(wg.Graph.from_edges(EDGES, npartitions=2))
+    with Fleet(device, 1) as fleet, Client(fleet.cluster) as client:
+
+        def tasks_run():
+            return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+        g = wg.Graph.from_edges(EDGES, npartitions=2)
+        for ours, theirs in zip(scores(g), expected, strict=True):
+            assert_frames_match(ours, theirs)
+        before = tasks_run()
+        wg.pagerank(g, tol=0, max_iter=80)
+        assert tasks_run() - before < 40

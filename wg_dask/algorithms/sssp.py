@@ -32,7 +32,8 @@ def sssp(g: Graph, source: Any, weight: str | None = "weight") -> Any:
     -------
     dask.dataframe.DataFrame
         ``vertex``, ``distance`` in float64, and ``predecessor``: the vertex before it on such a path, the
-        smallest if there is a choice. Both are null where no source reaches, and a source has no predecessor.
+        smallest of those that are strictly nearer. Both are null where no source reaches, and a source has no
+        predecessor.
 
     Examples
     --------

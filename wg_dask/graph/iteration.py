@@ -8,10 +8,11 @@ from typing import Any
 
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import computed, read_total
+from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ConvergenceError
 from wg_dask.runtime.node import Node, ancestry
 from wg_dask.runtime.progress import progress
-from wg_dask.runtime.schedule import start
+from wg_dask.runtime.schedule import start, start_as_one_task
 
 MOST_UNWATCHED = 8
 _KINDS = ("properties", "totals")
@@ -45,12 +46,19 @@ def iterate(
     fast it has been falling, go unwatched. If ``plain``, each is watched, and need not suit ``sweeps``.
     """
     due, watched = (1 if tol else MOST_UNWATCHED), (0, math.inf)
+    has_one_worker = len(settings().workers) == 1
     states = _planned_anew(g, sweep) if plain else sweeps(g, sweep)
     with progress(label, max_iter, "sweep") as step:
         for done in range(1, max_iter + 1):
             g = next(states)
-            start([g.tables[g.totals["change"].table]], "arranging edges" if done == 1 else None)
-            if done < min(due, max_iter):
+            is_due, last = done >= min(due, max_iter), g.tables[g.totals["change"].table]
+            if done <= 2 or not has_one_worker:
+                start([last], "arranging edges" if done == 1 else None)
+            elif is_due:
+                # With nothing to share out, a task for each sweep would only cost its overhead.
+                start_as_one_task(last)
+            del last
+            if not is_due:
                 step()
                 continue
             change = read_total(g, "change")

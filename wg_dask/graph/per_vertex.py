@@ -150,7 +150,7 @@ def _gather_tiling(call: Call) -> Tiling:
 
 @operator(_infer_vertices, _gather_tiling)
 def gather_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, vertices: int) -> Table:
-    """``sweep_rows`` for a lone partition, whose states are gathered by the last input, twice as fast as merging."""
+    """``sweep_rows`` for a lone partition, whose states are gathered by the last input, not merged."""
     states = _fold_rows(target, *inputs[:-1], scan=scan, reduction=reduction)
     rows = inputs[-1].array(target, ROWS)
     return Table(reduction.finish(target, [take(target, state, rows) for state in states], {}))

@@ -28,6 +28,28 @@ def start(nodes: Sequence[Node], label: str | None = None) -> None:
             node.settle(value)
 
 
+def start_as_one_task(node: Node) -> None:
+    """On a cluster, start the node and all that it needs in turn on one worker, for the cost of one task."""
+    client, plan = _client_for([node]), steps([node])
+    if not plan or any(other.pending and (other.keep or other.foreign is not None) for other in ancestry([node])):
+        return start([node])
+    made = [step.node for step in plan]
+    given = [*dict.fromkeys(other for step in plan for other in step.inputs if other not in made)]
+    places = {other: i for i, other in enumerate([*given, *made])}
+    calls = [(step.function, [places[other] for other in step.inputs]) for step in plan]
+    node.settle(client.submit(functools.partial(_in_turn, calls), *(other.value for other in given), key=node.key))
+
+
+def _in_turn(calls: Sequence[tuple[Callable[..., Any], Sequence[int]]], *given: Any) -> Any:
+    """Each call takes some of the values that were given or made before it. Each goes after its last use."""
+    values, last_use = list(given), {place: i for i, (_, places) in enumerate(calls) for place in places}
+    for i, (function, places) in enumerate(calls):
+        values.append(function(*(values[place] for place in places)))
+        for place in places:
+            values[place] = None if last_use[place] == i else values[place]
+    return values[-1]
+
+
 def fetch(nodes: Sequence[Node], read: Callable[[Any], Any], label: str | None = None) -> list[Any]:
     """Compute the nodes, and bring ``read(result)`` of each, which should be small, to the caller."""
     start(nodes, label)

@@ -9,6 +9,7 @@ import socket
 import uuid
 import weakref
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from wg_kernels.targets import Target
 
 
 def can_share() -> bool:
-    return hasattr(os, "memfd_create")
+    return hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir()
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def share(target: Target, location: str, count: int, row_bytes: int) -> tuple[An
         owner = _Closing(descriptor)
         os.ftruncate(descriptor, nbytes)
     path = f"/proc/{os.getpid()}/fd/{descriptor}"
-    return owner, Export(location, path, os.readlink(path), count, row_bytes)  # noqa: PTH115
+    return owner, Export(location, path, str(Path(path).readlink()), count, row_bytes)
 
 
 class _Closing:
@@ -78,9 +79,9 @@ def attach(target: Target, export: Export, own: Any = None, may_map: bool = True
         data = ipc.attach(export.handle, nbytes) if own is None and export.proof == socket.gethostname() else own
         return None if data is None else Memory(data[:nbytes].reshape(count, row_bytes), keep=data)
     try:
-        with open(export.handle, "r+b", buffering=0) as file:  # noqa: PTH123
+        with Path(export.handle).open("r+b", buffering=0) as file:
             path = f"/proc/self/fd/{file.fileno()}"
-            if os.readlink(path) != export.proof:  # noqa: PTH115
+            if str(Path(path).readlink()) != export.proof:
                 return None
             if export.location == DISK or not (may_map and nbytes):
                 return Disk(count, row_bytes, [Segment(path, export.offset, count)], shared=(own,))
