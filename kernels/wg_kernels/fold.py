@@ -131,7 +131,8 @@ def fold_of_states(reducer: Reducer) -> Fold:
     return Fold(state_loads(reducer, ELEMENT), reducer)
 
 
-@functools.lru_cache(maxsize=256)
+# Few, since on a GPU they count against the budget and cannot be evicted.
+@functools.lru_cache(maxsize=32)
 def one_segment(target: Target, count: int) -> Plan:
     """The plan for ``count`` elements in a row."""
     return plan_pieces(target, np.array([0, count]))

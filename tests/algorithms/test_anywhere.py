@@ -115,7 +115,8 @@ def test_no_step_allocates_more_than_it_declares(monkeypatch):
 
     edges = clustered(50_000, 150_000)
     with dask.config.set({"wg-dask.device": "cpu", "scheduler": "sync"}):
-        answers(edges[:3000], True, vertices=range(50_000), npartitions=2)
+        # Once before, since compiling a kernel allocates too.
+        answers(edges, True, vertices=range(50_000), npartitions=2)
         monkeypatch.setattr(Planned, "_run", measured)
         answers(edges, True, vertices=range(50_000), npartitions=2)
     assert not over

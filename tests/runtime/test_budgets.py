@@ -17,12 +17,14 @@ from wg_dask.runtime import machine, spill
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.errors import BudgetError, DiskError
 from wg_dask.runtime.store import Store, store
+from wg_kernels.fold import one_segment
 
 MB = 1 << 20
 
 
 @pytest.fixture(autouse=True)
 def nothing_left_over():
+    one_segment.cache_clear()
     gc.collect()
 
 

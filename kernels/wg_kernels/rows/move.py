@@ -15,7 +15,7 @@ from wg_kernels.targets import Target
 PADDING = -1
 ELSEWHERE = -2
 LANE_MOVES = 4
-"""The most words that each lane has in flight, in a row that is wide enough."""
+"""The words that each lane has in flight, in a row that is wide enough."""
 
 
 class Rows(NamedTuple):
@@ -129,7 +129,7 @@ def move(
         size = codec.bits >> 3
         mover, width, column, out_column = _move, width * size, column * size, out_column * size
         words = width // (16 if width % 16 == 0 else 4)
-        lanes = lanes_for(words if far else 2 * words // LANE_MOVES - 1)
+        lanes = lanes_for(words if far else words // LANE_MOVES)
     else:
         mover, lanes = _converter(codec, out_codec), lanes_for(width >> 1)
         data, stride = data.view(codec.element), stride // codec.element.itemsize
