@@ -102,22 +102,42 @@ def hold_operators_to_their_specs():
         yield
 
 
+class Clusters(contextlib.ExitStack):
+    """Each kind is started once, and kept for later tests."""
+
+    def __init__(self):
+        super().__init__()
+        self.started = {}
+
+    def get(self, kind, start):
+        if kind not in self.started:
+            self.started[kind] = self.enter_context(start())
+            self.callback(self.started.pop, kind)
+        return self.started[kind]
+
+
 @pytest.fixture(scope="session")
 def clusters():
-    started = {}
-    yield started
-    for cluster in started.values():
-        cluster.close()
+    with Clusters() as running:
+        yield running
 
 
 @pytest.fixture
-def cluster(device, clusters):
-    if device not in clusters:
-        if device == "gpu":
-            clusters[device] = pytest.importorskip("dask_cuda").LocalCUDACluster(**LOOPBACK)
-        else:
-            clusters[device] = LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK)
-    return clusters[device]
+def no_cluster(clusters):
+    """For tests that trace allocations: an idle scheduler's thread makes 300 kB of its own."""
+    clusters.close()
+
+
+@pytest.fixture
+def two_workers(clusters):
+    return clusters.get("cpu", lambda: LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK))
+
+
+@pytest.fixture
+def cluster(request, device, clusters):
+    if device == "cpu":
+        return request.getfixturevalue("two_workers")
+    return clusters.get("gpu", lambda: pytest.importorskip("dask_cuda").LocalCUDACluster(**LOOPBACK))
 
 
 @pytest.fixture

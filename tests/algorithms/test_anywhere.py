@@ -7,7 +7,7 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import wg_dask as wg
 from tests.support import computed, skewed_edges
@@ -93,13 +93,7 @@ def test_long_walks_and_idle_workers_on_a_cluster(device, two_workers):
         assert computed(wg.core_number(wg.Graph.from_edges({"src": [1], "dst": [2]})))["core_number"].tolist() == [1, 1]
 
 
-@pytest.fixture(scope="module")
-def two_workers():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
-        yield cluster
-
-
-def test_no_step_allocates_more_than_it_declares(monkeypatch):
+def test_no_step_allocates_more_than_it_declares(no_cluster, monkeypatch):
     run, over = Planned._run, {}
 
     def measured(task, tier, inputs):

@@ -1,16 +1,12 @@
-import contextlib
-
 import pytest
 from distributed import Client
 
 from tests.cluster.fleet import Fleet, can_isolate
 
 
-@pytest.fixture(scope="session")
-def fleets():
-    with contextlib.ExitStack() as stack:
-        started = {}
-        yield lambda *kind: started.get(kind) or started.setdefault(kind, stack.enter_context(Fleet(*kind)))
+@pytest.fixture
+def fleets(clusters):
+    return lambda *kind: clusters.get(kind, lambda: Fleet(*kind))
 
 
 @pytest.fixture(params=["one host", "isolated"])

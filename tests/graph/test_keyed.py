@@ -265,7 +265,7 @@ def test_a_long_float32_sum_stays_exact(sources):
         assert total == pytest.approx(count * 0.1, rel=1e-6)
 
 
-def test_scratch_grows_with_vertices_and_keys_not_with_edges(device):
+def test_scratch_grows_with_vertices_and_keys_not_with_edges(device, no_cluster):
     def scratch(edges):
         people = {"vertex": np.arange(1000), "team": np.arange(1000) % 10}
         g = wg.Graph.from_edges(skewed_edges(1000, edges), weight="weight", vertices=people)

@@ -143,7 +143,7 @@ def test_what_fits_stays_resident_and_idle_partitions_are_skipped(budget, tier):
         assert list(passes(g.filter((wg.src() < 100) & (wg.dst("x") > 0))))[-1][route] < 1.5 * MB
 
 
-def test_every_step_keeps_to_its_bound(device, monkeypatch, tmp_path):
+def test_every_step_keeps_to_its_bound(device, no_cluster, monkeypatch, tmp_path):
     run, excess = Planned._run, {}
 
     def measured(task, tier, inputs):
