@@ -7,8 +7,8 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from tests.support import LOOPBACK
+from wg_dask.operators.check import check_table
 from wg_dask.ops.operator import Planned
-from wg_dask.ops.table import Table
 from wg_kernels.compiler.kernel import Kernel
 from wg_kernels.compiler.source import module_text
 from wg_kernels.targets import get_target, has_gpu
@@ -88,13 +88,7 @@ def hold_operators_to_their_specs():
     run = Planned._run
 
     def checked(task, tier, inputs):
-        result, promised = run(task, tier, inputs), task.output
-        if isinstance(result, Table):
-            found, name = result.spec, task.operator.name
-            assert found.rows in promised.rows, name
-            assert [(n, f.type) for n, f in found.fields.items()] == [(n, f.type) for n, f in promised.fields.items()]
-            assert all(promised.fields[n].nullable for n, f in found.fields.items() if f.nullable), name
-            assert found.extras.keys() <= promised.extras.keys(), name
+        check_table(task, result := run(task, tier, inputs))
         return result
 
     with pytest.MonkeyPatch.context() as patch:

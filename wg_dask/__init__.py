@@ -38,7 +38,15 @@ if TYPE_CHECKING:
     from wg_dask.graph.transform_reduce import transform_reduce_e_by_dst_key as transform_reduce_e_by_dst_key
     from wg_dask.graph.transform_reduce import transform_reduce_e_by_src_key as transform_reduce_e_by_src_key
     from wg_dask.io.read import read_edges as read_edges
+    from wg_dask.operators.check import check_op as check_op
+    from wg_dask.operators.definition import Tile as Tile
+    from wg_dask.operators.operator import get_operator as get_operator
+    from wg_dask.operators.operator import operator as operator
+    from wg_dask.operators.ragged import Ragged as Ragged
     from wg_dask.ops.explain import explain as explain
+    from wg_dask.ops.tensor_spec import Layout as Layout
+    from wg_dask.ops.tensor_spec import Range as Range
+    from wg_dask.ops.tensor_spec import TensorSpec as TensorSpec
     from wg_dask.runtime.communicator import Communicator as Communicator
     from wg_dask.runtime.errors import WgError as WgError
     from wg_dask.runtime.stats import memory_stats as memory_stats
@@ -72,7 +80,12 @@ _MODULES = {
     "graph.graph": ["Graph"],
     "graph.transform_reduce": ["transform_reduce_e_by_dst_key", "transform_reduce_e_by_src_key"],
     "io.read": ["read_edges"],
+    "operators.check": ["check_op"],
+    "operators.definition": ["Tile"],
+    "operators.operator": ["get_operator", "operator"],
+    "operators.ragged": ["Ragged"],
     "ops.explain": ["explain"],
+    "ops.tensor_spec": ["Layout", "Range", "TensorSpec"],
     "runtime.communicator": ["Communicator"],
     "runtime.errors": ["WgError"],
     "runtime.stats": ["memory_stats"],

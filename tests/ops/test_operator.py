@@ -7,8 +7,9 @@ import pytest
 import wg_dask as wg
 from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import Planned, Tiling, operator, registry
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.node import Node
 
 

@@ -14,8 +14,9 @@ from wg_dask.graph.state import ARCS, GraphState
 from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.operator import Call, Tiling, kept, operator, scratch
 from wg_dask.ops.shuffle import MOST_OVER_SHARE
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.store import store

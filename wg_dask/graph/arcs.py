@@ -12,8 +12,9 @@ from wg_dask.graph.scope import Scope, output_stores
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.values import Value
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.node import Node
 from wg_kernels.fold import Fold

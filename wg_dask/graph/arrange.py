@@ -10,8 +10,9 @@ from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_pa
 from wg_dask.graph.state import WEIGHT
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.shuffle import KEY, shuffle
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.ops.types import storage_dtype
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ArgumentError, DataError

@@ -12,8 +12,9 @@ from wg_dask.graph.partition import DST, OFFSETS, ROWS, SRC, row_count
 from wg_dask.graph.per_vertex import reduce_graph
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.operator import Tiling, operator, persist
-from wg_dask.ops.spec import Range, TableSpec
+from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.errors import DataError
 from wg_kernels.targets import Target
 

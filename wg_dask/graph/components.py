@@ -12,8 +12,9 @@ from wg_dask.graph.scope import Scope
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import each_tile, most_read, on_each_worker
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.store import store
 from wg_kernels.codegen import Code
 from wg_kernels.graphs import forest

@@ -19,8 +19,9 @@ from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import by_worker, each_tile, most_read
 from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.operator import Call, Tiling, operator, scratch, tile_rows
-from wg_dask.ops.spec import Field, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import TensorSpec
 from wg_dask.ops.types import storage_dtype
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.node import Node

@@ -16,8 +16,9 @@ from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.vertex_maps import computed
 from wg_dask.graph.workers import by_worker, merged
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.store import store
 from wg_kernels.graphs import intersect
 from wg_kernels.targets import Target

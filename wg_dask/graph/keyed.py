@@ -22,8 +22,9 @@ from wg_dask.ops.dictionary import VALUE, decode
 from wg_dask.ops.frames import frame_of_tables
 from wg_dask.ops.operator import Call, Tiling, in_turn, kept, one_at_a_time, operator
 from wg_dask.ops.shuffle import KEY, shuffle
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table, stack
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node

@@ -10,8 +10,9 @@ from wg_dask.graph.expressions import ID
 from wg_dask.graph.ids import find_positions
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.operator import Call, Tiling, operator, persist, scratch
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.errors import PositionError
 from wg_kernels.arrays import take

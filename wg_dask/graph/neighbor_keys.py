@@ -14,8 +14,9 @@ from wg_dask.graph.scope import Inputs, Scope
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import each_tile, merged, most_read, on_each_worker
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_kernels.graphs import tally
 from wg_kernels.pieces import LONGEST_PIECE
 from wg_kernels.targets import Target

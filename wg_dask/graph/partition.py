@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.runtime.block import Block
 from wg_kernels.csr import Csr
 from wg_kernels.pieces import plan_bytes, plan_pieces

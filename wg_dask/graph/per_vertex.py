@@ -14,8 +14,9 @@ from wg_dask.graph.scan import Scan, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.convert import value_at
 from wg_dask.ops.operator import Call, Tiling, in_turn, kept, one_at_a_time, operator, scratch, tile_rows
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node, same

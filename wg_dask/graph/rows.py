@@ -25,8 +25,9 @@ from wg_dask.graph.partition import (
 )
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.operator import Call, Tiling, kept, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table, stack
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch

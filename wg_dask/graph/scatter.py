@@ -15,8 +15,9 @@ from wg_dask.graph.scope import Inputs, Scope, Slot, new_token, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import each_tile, merged, most_read, on_each_worker
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_kernels.fold import Fold, Store, one_segment
 from wg_kernels.language import Array
 from wg_kernels.reducers import componentwise, wide

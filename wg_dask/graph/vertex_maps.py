@@ -13,8 +13,9 @@ from wg_dask.graph.scope import Inputs, Scope, Slot, output_stores, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.frames import dask_frame
 from wg_dask.ops.operator import Call, Tiling, operator, persist, tile_rows
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.schedule import fetch, start

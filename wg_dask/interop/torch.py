@@ -1,4 +1,4 @@
-"""An `Embedding` as a PyTorch module, and the optimizer that steps it."""
+"""An `Embedding` as a PyTorch module, the optimizer that steps it, and operators as custom ops."""
 
 import functools
 import weakref
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from wg_dask.embedding import embedding
+from wg_dask.interop.torch_ops import custom_op as custom_op
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.runtime.ranks import current_communicator
 

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wg_dask.ops.operator import Call, Tiling, operator, scratch, tile_rows
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Labels, Table
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.ops.types import TEXT, is_text, storage_dtype
 from wg_dask.runtime import machine
 from wg_dask.runtime.block import Block

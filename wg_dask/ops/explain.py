@@ -54,7 +54,8 @@ class Explanation:
             [
                 *(lines if self.steps else ["Nothing is left to run."]),
                 f"budget: {format_bytes(self.budget)} of {self.device} memory{each}",
-                f"data: {format_bytes(self.resident)} resident, {format_bytes(self.streamed)} streamed",
+                *[f"data: {format_bytes(self.resident)} resident, {format_bytes(self.streamed)} streamed"]
+                * bool(self.data),
             ]
         )
 
@@ -65,7 +66,7 @@ def explain(result: Any) -> Explanation:
     Parameters
     ----------
     result
-        A Dask frame that this package returned, one derived from it, or a graph.
+        A Dask frame or an operator's array that this package returned, one derived from it, or a graph.
 
     Examples
     --------
@@ -100,6 +101,8 @@ def explain(result: Any) -> Explanation:
 
 def _rows(node: Node) -> int:
     """The rows of the largest table like the step's first or, if the step takes only slices, of its result."""
+    if isinstance(node.function, Planned) and "job" in node.function.attrs:
+        return node.function.attrs["job"].rows
     specs = [parent.spec for parent in node.inputs if isinstance(parent.spec, TableSpec)]
     if not specs or (isinstance(node.function, Planned) and not node.function.tiling.reads):
         return node.spec.rows.hi if isinstance(node.spec, TableSpec) else 0
@@ -110,7 +113,10 @@ def _roots(result: Any) -> Sequence[Node]:
     if hasattr(result, "_nodes"):
         return result._nodes
     parts = result.expr.walk() if hasattr(result, "expr") else ()
-    roots = [root for part in parts for x in part.operands if isinstance(x, Tasks) for root in x.roots]
+    found = [x for part in parts for x in part.operands]
+    if hasattr(result, "chunks") and hasattr(result, "dask"):
+        found = [getattr(layer, "mapping", None) for layer in result.dask.layers.values()]
+    roots = [root for x in found if isinstance(x, Tasks) for root in x.roots]
     if not roots:
         raise DTypeError(f"explain takes a graph or a lazy result of this package, not {type(result).__name__}")
     return roots

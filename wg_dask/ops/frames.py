@@ -14,8 +14,9 @@ from wg_dask.ops import cudf_boundary
 from wg_dask.ops.convert import to_arrow, to_pandas
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.row_index import FIRST, INDEX, LIVE, known_starts, numbered
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.ops.types import is_number, is_text
 from wg_dask.runtime.node import Node, lower
 from wg_dask.runtime.schedule import start_kept, value_without_scheduler

@@ -1,9 +1,11 @@
 """Operators: a function of tables, with hooks that say what it returns and how much memory it needs."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -117,7 +119,9 @@ class Operator:
         return Planned(self, attrs, output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _import_operator, (self.run.__module__, self.name)
+        if registry.get(self.name) is self:
+            return _import_operator, (self.run.__module__, self.name)
+        return Operator, (self.name, self.run, self.infer, self.tiling, self.verify)
 
 
 def _import_operator(module: str, name: str) -> Operator:
@@ -178,7 +182,12 @@ class Planned:
     def _run(self, tier: str, inputs: Sequence[Any]) -> Any:
         tile = {} if self.tiling.tile is None else {"tile": self.tiling.tile}
         with _turns[tier], store.admit(tier, self.tiling.reads, self.tiling.workspace), computing_on(tier) as target:
-            return self.operator.run(target, *inputs, **self.attrs, **tile)
+            work = functools.partial(self.operator.run, target, *inputs, **self.attrs, **tile)
+            return watch(self, tier, work) if (watch := watching.get()) else work()
+
+
+watching: ContextVar[Callable[[Planned, str, Callable[[], Any]], Any] | None] = ContextVar("watching", default=None)
+"""If set, it is given each task of this thread, its tier, and its work to call."""
 
 
 @contextlib.contextmanager
@@ -189,7 +198,7 @@ def computing_on(tier: str) -> Iterator[Target]:
     from wg_dask.runtime.allocator import counted
 
     gpu = get_target("gpu")
-    with gpu.active(), counted(store.tiers[DEVICE].strict):
+    with gpu.active(), counted():
         yield gpu
 
 
@@ -208,6 +217,7 @@ def adopt(where: Settings) -> None:
     store.tiers[HOST].budget = where.host_memory
     store.tiers[DEVICE].budget = where.device_memory or store.tiers[DEVICE].budget
     store.tiers[DEVICE].strict = where.device_memory_is_set
+    store.allocator = where.allocator
     store.directory = where.directory or (str(Path(worker.local_directory).parent) if worker else None)
     if worker:
         machine.exempt_from_spilling(worker, Table)

@@ -7,8 +7,9 @@ from itertools import accumulate
 import numpy as np
 
 from wg_dask.ops.operator import Call, Tiling, operator, scratch
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.node import Node
 from wg_kernels.targets import Target

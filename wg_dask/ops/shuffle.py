@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table, stack
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch, start

@@ -1,67 +1,14 @@
-"""What is known of a value before it exists: its types, and bounds on its size."""
+"""What is known of a table before it exists: its types, and bounds on its size."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.ops.types import is_text, storage_dtype
-
-LAYOUT_KINDS = ("plain", "padded", "quantised")
-
-
-@dataclass(frozen=True)
-class Range:
-    """The whole numbers from ``lo`` to ``hi``, both included."""
-
-    lo: int
-    hi: int
-
-    @classmethod
-    def of(cls, size: "int | Range") -> "Range":
-        return size if isinstance(size, Range) else cls(size, size)
-
-    def __contains__(self, other: "int | Range") -> bool:
-        other = Range.of(other)
-        return self.lo <= other.lo and other.hi <= self.hi
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How rows are stored: ``plain``, or ``quantised`` to ``sub`` bits and padded to ``block`` bytes."""
-
-    kind: str = "plain"
-    sub: int = 0
-    block: int = 0
-
-    @property
-    def code(self) -> int:
-        """The number that saved tables keep."""
-        return LAYOUT_KINDS.index(self.kind) | self.sub << 8 | self.block.bit_length() << 24
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    shape: tuple[int | Range, ...]
-    dtype: np.dtype[Any]
-    layout: Layout = Layout()
-
-    @classmethod
-    def vector(cls, most: int, dtype: DTypeLike = np.uint8) -> "TensorSpec":
-        """Up to ``most`` values; by default, bytes."""
-        return cls((Range(0, most),), np.dtype(dtype))
-
-    @property
-    def max_size(self) -> int:
-        return math.prod(Range.of(dim).hi for dim in self.shape)
-
-    @property
-    def max_nbytes(self) -> int:
-        return self.max_size * self.dtype.itemsize
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.sizeof import sizeof
 
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.ops.types import TEXT, is_text, storage_dtype
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.store import DEVICE

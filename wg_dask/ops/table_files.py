@@ -12,8 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Labels, Table
+from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.ops.types import accepted, is_text, storage_dtype
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.errors import FileFormatError, MissingFileError

@@ -1,4 +1,4 @@
-"""Count every device allocation against the budget, whichever allocator CuPy has been given."""
+"""Count every device allocation against the budget, whichever pool it comes from."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from typing import Any
 
 import cupy
 
+from wg_dask.runtime.pools import POOLS
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.targets.base import STAGING_BYTES
 
@@ -94,13 +95,16 @@ def _allocate(inner: Callable[[int], Any], by_class: bool, size: int) -> Any:
 
 
 @contextlib.contextmanager
-def counted(strict: bool) -> Iterator[None]:
+def counted() -> Iterator[None]:
     """Send this thread's CuPy allocations through the budget.
 
-    They come from CuPy's allocator, so as to share its pool. If that is the default one and the budget is
-    ``strict``, they come from pools whose idle memory counts too.
+    They come from the chosen library's pool. If that is CuPy's default one and the user set the budget, they come
+    from pools whose idle memory counts too.
     """
-    store.tiers[HOST].buffers, inner = STAGING_BYTES, cupy.cuda.get_allocator()
+    if getattr(cupy.cuda.get_allocator(), "func", None) is _allocate:
+        yield
+        return
+    store.tiers[HOST].buffers, inner, strict = STAGING_BYTES, POOLS[store.allocator](), store.tiers[DEVICE].strict
     by_class = strict and inner == cupy.get_default_memory_pool().malloc
     if sized_pools.reserved > (limit := store.tiers[DEVICE].budget * by_class):
         with store.lock:

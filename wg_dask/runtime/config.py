@@ -15,9 +15,11 @@ from dask.utils import format_bytes, parse_bytes, parse_timedelta
 
 from wg_dask.runtime import machine
 from wg_dask.runtime.errors import ArgumentError, ResourceError
+from wg_dask.runtime.pools import POOLS
 from wg_kernels.targets.base import STAGING_BYTES
 
 DEFAULTS = {
+    "allocator": "cupy",
     "device": "auto",
     "device-memory": None,
     "host-memory": None,
@@ -41,6 +43,7 @@ class Settings:
     device_memory_is_set: bool
     directory: str | None
     workers: tuple[str, ...] = ()
+    allocator: str = "cupy"
 
     @property
     def target_name(self) -> str:
@@ -76,6 +79,8 @@ def settings(here: bool = False) -> Settings:
     device = option("device")
     if device not in ("auto", "cpu", "gpu"):
         raise ArgumentError(f"wg-dask.device must be 'auto', 'cpu' or 'gpu', not {device!r}")
+    if (allocator := option("allocator")) not in POOLS:
+        raise ArgumentError(f"wg-dask.allocator must be one of {[*POOLS]}, not {allocator!r}")
     client = None if here else current_client()
     machines = _cluster(client, device != "cpu") if client else {"": _local(device != "cpu")}
     sharers = Counter(m.device_name for m in machines.values())
@@ -95,6 +100,7 @@ def settings(here: bool = False) -> Settings:
         asked is not None,
         dask.config.get("temporary-directory", None),
         tuple(sorted(machines)) if client else (),
+        allocator,
     )
 
 

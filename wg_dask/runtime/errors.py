@@ -59,6 +59,12 @@ class ConvergenceError(WgError, RuntimeError):
     code = "no-convergence"
 
 
+class OperatorError(WgError, RuntimeError):
+    """An operator does not keep to what it declares: its outputs, its memory, or one answer for any tiles."""
+
+    code = "bad-operator"
+
+
 class ResourceError(WgError, RuntimeError):
     """The device or the workers that the call needs are not there."""
 

@@ -91,6 +91,8 @@ class Store:
         self.tiers = {name: Tier(name) for name in (DEVICE, HOST, DISK)}
         self.moved: Counter[str] = Counter()
         self.directory: str | None = None
+        self.allocator = "cupy"
+        """Whose pool device memory comes from."""
         self._clock = itertools.count(1)
         self._thread = threading.local()
 
@@ -154,10 +156,12 @@ class Store:
             tier.promised += bound
             tier.reserved += uncounted
             tier.peak = max(tier.peak, tier.held + tier.reserved)
+        self._thread.workspace = uncounted
         try:
             with self.holding():
                 yield
         finally:
+            self._thread.workspace = 0
             with self.lock:
                 tier.promised -= bound
                 tier.reserved -= uncounted
@@ -179,7 +183,8 @@ class Store:
     @contextlib.contextmanager
     def scratch(self, nbytes: int) -> Iterator[None]:
         """Count host scratch for work that is no task, and must not wait for those that are."""
-        tier = self.tiers[HOST]
+        # Within a task, it comes out of the workspace that is counted already.
+        tier, nbytes = self.tiers[HOST], max(0, nbytes - getattr(self._thread, "workspace", 0))
         with self.lock:
             self.make_room(HOST, nbytes)
             tier.reserved += nbytes

@@ -16,8 +16,9 @@ from wg_dask.graph.per_vertex import reduce_graph, reduce_partitions
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.ops.operator import Call, Tiling, operator, persist
 from wg_dask.ops.row_index import INDEX, LIVE, numbered
-from wg_dask.ops.spec import Field, Range, TableSpec
+from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.tensor_spec import Range
 from wg_dask.ops.types import describe, is_number
 from wg_dask.runtime.errors import DataError, DTypeError
 from wg_dask.runtime.node import Node

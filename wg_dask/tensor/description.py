@@ -10,17 +10,16 @@ import numpy as np
 
 from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import as_dtype
-from wg_dask.ops.spec import Layout
+from wg_dask.ops.tensor_spec import PLAIN, Layout
 from wg_dask.runtime.errors import ArgumentError, DTypeError, LimitError
-from wg_kernels.rows.codecs import CODECS, QUANTISED, SCALE_BYTES, Codec
+from wg_kernels.rows.codecs import CODECS, QUANTISED, Codec
 
 MOST_WIDTH = 1 << 24
 MOST_BYTES = 1 << 60
 MOST_SHARDS = 1 << 16
-PLAIN = Layout()
 LAYOUTS: dict[str | None, Layout] = {
     None: PLAIN,
-    **{f"int{bits}": Layout("quantised", bits, SCALE_BYTES) for bits in QUANTISED},
+    **{f"int{bits}": Layout("quantised", bits) for bits in QUANTISED},
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wg_dask.ops.counts import whole_number
-from wg_dask.ops.spec import Layout, TensorSpec
+from wg_dask.ops.tensor_spec import BLOCKS, PLAIN, Layout, TensorSpec
 from wg_dask.runtime.errors import ArgumentError, ResourceError
 from wg_dask.runtime.files import Location
 from wg_dask.runtime.remote import Held
@@ -241,13 +241,17 @@ class Tensor(TableCollection):
 
     @property
     def layout(self) -> Layout:
-        """Whether the rows are plain or quantised."""
-        return self._view.whole.description.layout
+        """Whether the rows are plain, quantised, or padded: the first columns of rows rounded up to a block."""
+        description, window = self._view.whole.description, self._view.window
+        block = min(description.row_bytes & -description.row_bytes, BLOCKS[-1])
+        spare = description.row_bytes - window.width * self.dtype.itemsize
+        is_padded = description.layout == PLAIN and self.ndim == 2 and not window.column and 0 < spare < block
+        return Layout("padded", block=block) if is_padded else description.layout
 
     @property
     def spec(self) -> TensorSpec:
-        """The shape, dtype and layout."""
-        return TensorSpec(self.shape, self.dtype, self.layout)
+        """The shape, dtype, layout and placement."""
+        return TensorSpec(self.shape, self.dtype, self.layout if self.ndim == 2 else PLAIN, self.location)
 
     @property
     def root(self) -> "Tensor":

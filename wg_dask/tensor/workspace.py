@@ -28,5 +28,5 @@ def allocating(where: Settings, target: Target, host_bytes: int = 0) -> Iterator
         else:
             from wg_dask.runtime.allocator import counted
 
-            with counted(where.device_memory_is_set):
+            with counted():
                 yield

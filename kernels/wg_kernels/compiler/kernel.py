@@ -2,13 +2,12 @@
 
 import inspect
 import threading
-import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from wg_kernels.compiler import recording
+from wg_kernels.compiler import dtypes, recording
 from wg_kernels.compiler.source import Filling, module_text
 from wg_kernels.targets.base import Launch, Parameter, Target
 
@@ -115,20 +114,12 @@ def _parameter(label: str, annotation: Any, given: Any, target: Target) -> Param
         raise TypeError(f"{label} has dtype {dtype}, which kernels cannot take")
     if isinstance(annotation, bool):
         return Parameter(dtype, is_array, written=annotation)
-    wants_array = typing.get_origin(annotation) is typing.Annotated
-    allowed = _element_type(annotation) if wants_array else annotation
-    if is_array != wants_array or not (allowed is Any or np.issubdtype(dtype, allowed)):
+    wants_array = dtypes.is_array(annotation)
+    kinds = dtypes.kinds_of(dtypes.element_of(annotation) if wants_array else annotation)
+    if is_array != wants_array or not dtypes.admits(kinds, dtype):
         wanted, found = ("an array of " if flag else "" for flag in (wants_array, is_array))
-        raise TypeError(f"{label} must be {wanted}{allowed.__name__}, not {found}{dtype}")
-    return Parameter(dtype, is_array, written=wants_array and annotation.__metadata__ == ("written",))
-
-
-def _element_type(annotation: Any) -> Any:
-    """``np.int32`` for ``In[np.int32]``, however this NumPy spells ``NDArray``."""
-    element = typing.get_args(annotation.__origin__)[-1]
-    if typing.get_origin(element) is np.dtype:
-        element = typing.get_args(element)[0]
-    return typing.get_origin(element) or element
+        raise TypeError(f"{label} must be {wanted}{dtypes.describe(kinds)}, not {found}{dtype}")
+    return Parameter(dtype, is_array, written=dtypes.is_written(annotation))
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

@@ -43,17 +43,43 @@ def module_text(function: Callable[..., None], filling: Filling, dialect: Dialec
     """The module in which ``entry`` is the kernel, ready for the dialect's compiler."""
     entry = _definition(function)
     entry.name = "entry"
-    names = [*dialect.parameters, *(a.arg for a in entry.args.args), *(name for name, _ in filling.operands)]
-    entry.args.args, entry.args.vararg = [ast.arg(name) for name in names], None
+    names = [
+        *dialect.parameters,
+        *(a.arg for a in (*entry.args.args, *entry.args.kwonlyargs)),
+        *(name for name, _ in filling.operands),
+    ]
+    entry.args = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
     entry = _Specialiser(dict(filling.holes), dialect).visit(entry)
     needs: dict[str, str] = {}
-    _collect(entry, function.__globals__, dict(filling.helpers), dialect, needs)
+    _collect(entry, _scope(function), dict(filling.helpers), dialect, needs)
     return "\n\n".join([dialect.header, *needs.values(), ast.unparse(entry)]) + "\n"
+
+
+def capture(function: Callable[..., Any]) -> None:
+    """Have a function carry its source and what that names, as they are now, for processes that lack its file."""
+    text = inspect.getsource(function)
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    scope = {**function.__globals__, **{name: cell.cell_contents for name, cell in cells}}
+    named = {name: scope.get(name) for name in _names(ast.parse(textwrap.dedent(text)))}
+    function.captured = text, {name: value for name, value in named.items() if _is_written_out(value)}  # type: ignore[attr-defined]
+
+
+def _is_written_out(value: Any) -> bool:
+    return isinstance(value, np.generic | int | float) or hasattr(value, "is_kernel_helper")
+
+
+def _names(tree: ast.AST) -> list[str]:
+    return sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)})
+
+
+def _scope(function: Callable[..., Any]) -> Mapping[str, Any]:
+    return function.captured[1] if hasattr(function, "captured") else function.__globals__
 
 
 def _definition(function: Callable[..., Any]) -> ast.FunctionDef:
     """The function's syntax tree without decorators, annotations or docstring."""
-    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    text = function.captured[0] if hasattr(function, "captured") else inspect.getsource(function)
+    node = ast.parse(textwrap.dedent(text)).body[0]
     assert isinstance(node, ast.FunctionDef)
     node.decorator_list, node.returns = [], None
     for argument in node.args.args:
@@ -67,19 +93,21 @@ def _collect(
     tree: ast.AST, scope: Mapping[str, Any], swapped: Mapping[str, Any], dialect: Dialect, needs: dict[str, str]
 ) -> None:
     """Add the text of each helper and constant that ``tree`` names, callees first."""
-    for name in sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}):
-        value = swapped.get(name) or scope.get(name)
-        if isinstance(value, np.generic):
-            text = f"{name} = np.{value.dtype.name}({value.item()!r})"
+    for name in _names(tree):
+        value: Any = swapped.get(name) or scope.get(name)
+        if not _is_written_out(value):
+            continue
+        if isinstance(value, np.generic | float):
+            dtype, number = np.asarray(value).dtype, np.asarray(value).item()
+            # The repr of an infinity or a NaN is no literal.
+            text = f"{name} = np.{dtype.name}({number if np.isfinite(number) else str(number)!r})"
         elif isinstance(value, int):
             text = f"{name} = {value!r}"
-        elif value is not None and hasattr(value, "is_kernel_helper"):
+        else:
             definition = _definition(value)
             definition.name = name
-            _collect(definition, value.__globals__, swapped, dialect, needs)
+            _collect(definition, _scope(value), swapped, dialect, needs)
             text = f"{dialect.helper_decorator}\n{ast.unparse(definition)}"
-        else:
-            continue
         if needs.setdefault(name, text) != text:
             raise ValueError(f"a kernel and its helpers use the name {name!r} for two different things")
 

@@ -1,0 +1,40 @@
+"""Measure the memory that a piece of work allocates."""
+
+import contextlib
+import sys
+import tracemalloc
+from collections.abc import Callable
+from typing import TypeVar
+
+from wg_dask.runtime.store import DEVICE, store
+
+T = TypeVar("T")
+PYTHON_BYTES = 100_000
+"""Python's own objects are traced too."""
+CLIENT_BYTES = 1_000_000
+"""So are the buffers of a Dask client's threads."""
+
+
+def allowance() -> int:
+    """The bytes by which a measurement may pass a true bound."""
+    distributed = sys.modules.get("distributed")
+    has_client = distributed and any(client.status == "running" for client in distributed.Client._instances)
+    return PYTHON_BYTES + CLIENT_BYTES * bool(has_client)
+
+
+def measured(tier: str, work: Callable[[], T]) -> tuple[T, int]:
+    """The result, and the most bytes that were allocated at once: by NumPy and Python, or by CuPy."""
+    if tier == DEVICE:
+        device = store.tiers[DEVICE]
+        held, earlier, device.peak = device.held, device.peak, device.held
+        try:
+            return work(), device.peak - held
+        finally:
+            device.peak = max(device.peak, earlier)
+    with contextlib.ExitStack() as stack:
+        if not tracemalloc.is_tracing():
+            tracemalloc.start()
+            stack.callback(tracemalloc.stop)
+        tracemalloc.reset_peak()
+        held = tracemalloc.get_traced_memory()[0]
+        return work(), tracemalloc.get_traced_memory()[1] - held
