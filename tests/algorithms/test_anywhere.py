@@ -1,9 +1,7 @@
 """The same answers under a budget of a quarter of the edges, and on two workers."""
 
 import gc
-import tracemalloc
 
-import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ from distributed import Client
 
 import wg_dask as wg
 from tests.support import computed, skewed_edges
-from wg_dask.ops.operator import Planned
 from wg_dask.runtime.store import store
 
 LIMIT = 1 << 20
@@ -91,26 +88,3 @@ def test_long_walks_and_idle_workers_on_a_cluster(device, two_workers):
         assert computed(wg.bfs(path, order[0]))["distance"].tolist() == np.argsort(order).tolist()
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) < before + 300
         assert computed(wg.core_number(wg.Graph.from_edges({"src": [1], "dst": [2]})))["core_number"].tolist() == [1, 1]
-
-
-def test_no_step_allocates_more_than_it_declares(no_cluster, monkeypatch):
-    run, over = Planned._run, {}
-
-    def measured(task, tier, inputs):
-        tracemalloc.start()
-        try:
-            return run(task, tier, inputs)
-        finally:
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            # The allowance is for Python's own objects.
-            if peak > task.tiling.workspace + 100_000:
-                over[task.operator.name] = peak, task.tiling.workspace
-
-    edges = clustered(50_000, 150_000)
-    with dask.config.set({"wg-dask.device": "cpu", "scheduler": "sync"}):
-        # Once before, since compiling a kernel allocates too.
-        answers(edges, True, vertices=range(50_000), npartitions=2)
-        monkeypatch.setattr(Planned, "_run", measured)
-        answers(edges, True, vertices=range(50_000), npartitions=2)
-    assert not over

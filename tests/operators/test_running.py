@@ -72,6 +72,14 @@ def test_unsigned_keys_and_large_integers_merge_exactly(device):
         assert found == [[3, 2**64 - 1], [5, 2**60 + 1], [5, 1], [1, 2]]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float16", "float64"])
+def test_narrow_values_merge_without_wrapping_and_nan_wins(device, dtype):
+    x = np.array([100, 100, 100, np.nan if "float" in dtype else 7]).astype(dtype)
+    _, total, least, _ = by_key(np.array([-5, -5, -3, -3], np.int8), x)
+    np.testing.assert_array_equal(total, [200, 100 + float(x[3])])
+    np.testing.assert_array_equal(least, x[[0, 3]], strict=True)
+
+
 def test_a_range_of_values_bounds_the_keys(nothing_runs):
     digits = wg.operator(
         lambda x: (x % 10, x),

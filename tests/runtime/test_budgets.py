@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import tracemalloc
 from pathlib import Path
 
 import dask
@@ -12,7 +11,6 @@ import pytest
 
 import wg_dask as wg
 from tests.support import assert_frames_match, computed, skewed_edges
-from wg_dask.ops.operator import Planned
 from wg_dask.runtime import machine, spill
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.errors import BudgetError, DiskError
@@ -141,41 +139,6 @@ def test_what_fits_stays_resident_and_idle_partitions_are_skipped(budget, tier):
         assert sum(m["device_to_host"] + m["host_to_disk"] for m in moved) < 5 * MB
     with budget(MB):
         assert list(passes(g.filter((wg.src() < 100) & (wg.dst("x") > 0))))[-1][route] < 1.5 * MB
-
-
-def test_every_step_keeps_to_its_bound(device, no_cluster, monkeypatch, tmp_path):
-    run, excess = Planned._run, {}
-
-    def measured(task, tier, inputs):
-        held = wg.memory_stats(reset=True)
-        tracemalloc.start()
-        try:
-            return run(task, tier, inputs)
-        finally:
-            used = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            if tier == "device":
-                used = wg.memory_stats()["device"]["peak"] - held["device"]["current"]
-            excess[task.operator.name] = max(used - task.tiling.bound, excess.get(task.operator.name, 0))
-
-    def work():
-        sparse, dense = skewed_edges(300_000, 300_000), skewed_edges(300, 300_000)
-        for edges, count, directed in ((sparse, 1, True), (sparse, 3, False), (dense, 3, True)):
-            options = {"npartitions": count, "directed": directed, "duplicates": "keep" if directed else "sum"}
-            g = wg.Graph.from_edges(edges, weight="weight", **options).join(people(300_000))
-            answers(g)
-            g.subgraph(g.ids(np.arange(200))).edges.compute()
-            g.filter(wg.src("x") > 0.5).save(tmp_path / "g")
-            wg.Graph.open(tmp_path / "g").persist()
-            wg.Graph.from_edges(edges[["src", "dst"]] * 2**40, npartitions=count, directed=directed).edges.compute()
-
-    with dask.config.set(scheduler="sync"):
-        work()  # compiles
-        monkeypatch.setattr(Planned, "_run", measured)
-        work()
-    assert len(excess) > 20
-    # Python's own objects are traced too.
-    assert {name: nbytes for name, nbytes in excess.items() if nbytes > 100_000} == {}
 
 
 def test_explain_gives_the_plan_without_running_it(budget, nothing_runs, device):

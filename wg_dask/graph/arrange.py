@@ -106,7 +106,7 @@ def _partition_tiling(call: Call) -> Tiling:
     per_arc = 14 + 2 * attrs if call.attrs["duplicates"] == "keep" else 42 + 2 * attrs
     index = (64 if call.attrs["ordered"] else 80) * row_count(call.output)
     # Breaking ties takes more, and every arc may have one.
-    sorting = _sort_bytes(call) + 16 * (call.attrs["ordered"] and attrs > 0)
+    sorting = _sort_bytes(call) + (16 if call.on_gpu else 20) * (call.attrs["ordered"] and attrs > 0)
     return Tiling(call.input_bytes, max(call.rows * sorting, call.rows * per_arc + index))
 
 

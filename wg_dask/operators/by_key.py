@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from wg_dask.graph.vertex_maps import result_partitions
-from wg_dask.operators.combine import columns_of, merge
-from wg_dask.operators.job import SORT_BYTES, Job, accumulator
+from wg_dask.operators.job import SORT_BYTES, Job
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.shuffle import KEY, shuffle
 from wg_dask.ops.spec import Field, TableSpec
@@ -14,6 +15,7 @@ from wg_dask.ops.table import Table
 from wg_dask.ops.tensor_spec import Range, TensorSpec
 from wg_dask.runtime.node import Node
 from wg_kernels.language import Array
+from wg_kernels.rows.merge import accumulator, merge
 from wg_kernels.targets import Target
 
 COPIES = 4
@@ -21,6 +23,10 @@ COPIES = 4
 
 def _names(count: int) -> list[str]:
     return [KEY, *map(str, range(1, count))]
+
+
+def columns_of(array: Array) -> list[Array]:
+    return [array[(slice(None), *index)] for index in np.ndindex(array.shape[1:])]
 
 
 def as_table(target: Target, arrays: Sequence[Array]) -> Table:

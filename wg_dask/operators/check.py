@@ -12,7 +12,7 @@ from dask.base import is_dask_collection
 from wg_dask.graph.graph import Graph
 from wg_dask.operators import step
 from wg_dask.operators.binding import bind
-from wg_dask.operators.combine import Combiner, merge
+from wg_dask.operators.combine import Combiner
 from wg_dask.operators.job import Job
 from wg_dask.operators.measure import allowance, measured
 from wg_dask.operators.operator import UserOperator
@@ -26,6 +26,7 @@ from wg_dask.runtime.config import SMALLEST_BUDGET, Settings, settings
 from wg_dask.runtime.errors import DTypeError, OperatorError
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.language import Array
+from wg_kernels.rows.merge import merge
 from wg_kernels.targets import get_target
 from wg_kernels.targets.base import to_numpy
 
@@ -106,7 +107,6 @@ def _by_tiles(job: Job, arrays: list[Any], report: Report) -> Iterator[Run]:
     ]
     # Dask hands out empty chunks too.
     cuts[1].append(job.between(job.rows, job.rows))
-    _tile(largest[0], job.arrays_of(largest[0], arrays), where, None)  # compiles
     for parts in cuts:
         combiner = Combiner(get_target("cpu"), parts)
         for i, part in enumerate(parts):
@@ -114,17 +114,16 @@ def _by_tiles(job: Job, arrays: list[Any], report: Report) -> Iterator[Run]:
         yield f"on the {device.upper()} in {len(parts)} tile{'s' * (len(parts) > 1)}", combiner.finish()
 
 
-def _tile(job: Job, arrays: list[Array], where: Settings, report: Report | None) -> list[Array]:
+def _tile(job: Job, arrays: list[Array], where: Settings, report: Report) -> list[Array]:
     tier = DEVICE if step.device_for(job, where) == "gpu" else HOST
     with computing_on(tier) as target:
         tile = job.tile(step.budget_of(where), target.name)
+        bound = job.output_bytes + tile.workspace
         work = functools.partial(call_body, target, job, tile, arguments_for(target, job, arrays))
-        returned, peak = measured(tier, work)
+        returned, peak = measured(tier, work, bound)
         made = checked(target, job, returned)
         check_values(job, made)
-        if report is not None:
-            usage = Usage(peak, job.output_bytes + tile.workspace)
-            report.add(job.definition.name, usage, f"on the {target.name.upper()} for {job.rows:,} rows")
+        report.add(job.definition.name, Usage(peak, bound), f"on the {target.name.upper()} for {job.rows:,} rows")
         ufuncs = job.definition.ufuncs
         return step.on_host(target, made if ufuncs is None else merge(target, made, ufuncs))
 
@@ -135,7 +134,7 @@ def _by_steps(call: Callable[[], Any], report: Report) -> Iterator[Run]:
 
     def watch(task: Planned, tier: str, work: Callable[[], Any]) -> Any:
         fetched = store.moved["disk_to_host"]
-        result, peak = measured(tier, work)
+        result, peak = measured(tier, work, task.tiling.bound if tier == DEVICE else task.tiling.workspace)
         may_fetch = tier == DEVICE or store.moved["disk_to_host"] != fetched
         usage = Usage(peak, task.tiling.bound if may_fetch else task.tiling.workspace)
         report.add(task.operator.name, usage, f"on the {tier}")
@@ -145,9 +144,10 @@ def _by_steps(call: Callable[[], Any], report: Report) -> Iterator[Run]:
 
     device = settings().target_name
     setting = "wg-dask.device-memory" if device == "gpu" else "wg-dask.host-memory"
+    # Compiling is several times slower while allocations are traced.
+    _computed(call())
     for is_small in (False, True):
         with dask.config.set({setting: max(bounds)} if is_small else {}):
-            _computed(call())  # compiles
             token = watching.set(watch)
             try:
                 answer = _computed(call())

@@ -4,38 +4,13 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
-from wg_dask.operators.job import Job, accumulator
+from wg_dask.operators.job import Job
 from wg_dask.operators.tiles import placed
 from wg_dask.ops.tensor_spec import Range
 from wg_dask.runtime.errors import OperatorError
-from wg_kernels import by_key
 from wg_kernels.language import Array
-from wg_kernels.reducers import componentwise
+from wg_kernels.rows.merge import merge
 from wg_kernels.targets import Target
-
-
-def merge(target: Target, arrays: Sequence[Array], ufuncs: Sequence[str]) -> list[Array]:
-    """The distinct keys in the first array, rising, and the rows of each other array reduced for each key."""
-    xp, (keys, *values) = target.xp, arrays
-    wide = keys.astype(accumulator(keys.dtype), copy=False)
-    low, high = (wide.min().item(), wide.max().item()) if len(keys) else (0, 0)
-    # Wrapping round leaves the distance from the least key right, read as unsigned.
-    groups = by_key.group(target, (wide - wide.dtype.type(low)).view(np.int64), high - low + 1)
-    merged = [(groups.keys.view(wide.dtype) + wide.dtype.type(low)).astype(keys.dtype, copy=False)]
-    for array, ufunc in zip(values, ufuncs, strict=True):
-        dtype = accumulator(array.dtype)
-        out = xp.empty((len(groups.keys), *array.shape[1:]), dtype if ufunc == "add" else array.dtype)
-        for column, into in zip(columns_of(array), columns_of(out), strict=True):
-            states = [xp.ascontiguousarray(column, dtype)]
-            into[:] = by_key.combine(target, groups, states, componentwise([ufunc], [dtype]))[0]
-        merged.append(out)
-    return merged
-
-
-def columns_of(array: Array) -> list[Array]:
-    return [array[(slice(None), *index)] for index in np.ndindex(array.shape[1:])]
 
 
 def check_alike(parts: Sequence[Job]) -> None:

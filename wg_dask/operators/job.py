@@ -15,11 +15,11 @@ from wg_dask.operators.ragged import Ragged
 from wg_dask.ops.tensor_spec import PLAIN, Range, TensorSpec
 from wg_dask.runtime.errors import ArgumentError, DTypeError, OperatorError
 from wg_kernels.language import Array
-from wg_kernels.reducers import wide
+from wg_kernels.rows.merge import accumulator
 
 TEMPORARIES = 2
 """With no tiling hook, a function may allocate this many times its inputs and outputs."""
-SORT_BYTES = 96
+SORT_BYTES = 64
 """What grouping by key takes for each row."""
 
 
@@ -203,6 +203,11 @@ class Job:
         # What every tile needs, such as a whole input, must not squeeze the tiles down to single rows.
         fixed = self.between(0, 0).bound(budget, device)
         limit = max(min(budget, max(aim or budget, 4 * fixed)), fixed + fixed // 8)
+        # Most bounds grow in step with the rows, which spares the search.
+        share = (limit - fixed) / max(self.bound(budget, device) - fixed, 1)
+        guess = self.between(0, max(1, min(self.rows, int(0.99 * share * self.rows))))
+        if not guess._exceeds(limit, budget, device) and guess.bound(budget, device) - fixed > 0.8 * (limit - fixed):
+            return guess.rows
         sizes = range(2, self.rows + 1)
         return 1 + bisect.bisect_left(sizes, True, key=lambda n: self.between(0, n)._exceeds(limit, budget, device))
 
@@ -224,7 +229,3 @@ class Job:
             Ragged(offsets_of(next(rest)), next(rest)) if isinstance(s, Ragged) else next(rest) for s in self.declared
         ]
         return tuple(made) if isinstance(self.inferred, tuple) else made[0]
-
-
-def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float64) if dtype.name == "bfloat16" else wide(dtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.operators.combine import Combiner, merge
+from wg_dask.operators.combine import Combiner
 from wg_dask.operators.job import Job
 from wg_dask.operators.kernels import UserKernel
 from wg_dask.operators.tiles import arguments_for, call_body, checked, placed
@@ -14,6 +14,7 @@ from wg_dask.runtime.config import Settings
 from wg_dask.runtime.errors import ArgumentError
 from wg_dask.tensor.lazy import Snapshot
 from wg_kernels.language import Array
+from wg_kernels.rows.merge import merge
 from wg_kernels.targets import Target
 from wg_kernels.targets.threads import share_out
 
