@@ -23,6 +23,8 @@ RESAVED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "byte-order mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "no last line end": CLEAN.strip(),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -168,7 +170,7 @@ def test_a_bad_row_is_named_by_its_line(row, problem, end, write, edge_rows):
         ("src,dst\n1,2.0\n2,3.0\n", "column 'dst' has ids such as '2.0'"),
         ("#python,#java\nperl,ruby\nruby,c\n", "line 1: cannot tell whether .* is a comment"),
         ("src;dst;weight\n1;2;0,5\n2;3;1.234\n", "line 3: the weight '1.234' .* decimal comma"),
-        (CLEAN.encode("utf-16"), "not UTF-8 text"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8 text"),
     ],
 )
 def test_a_malformed_or_ambiguous_file_is_refused(content, message, write, edge_rows):

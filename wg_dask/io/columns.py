@@ -85,11 +85,10 @@ class EdgeRequest:
         given = [(argument, key) for argument, key in single.items() if key is not None]
         return given + [("attrs", key) for key in self.attrs]
 
-    @property
-    def vocabulary(self) -> frozenset[str]:
-        """Words that mark a row as the header."""
-        names = [key.casefold() for _, key in self._given if isinstance(key, str)]
-        return frozenset([*_SOURCES, *_TARGETS, "weight", *names])
+    def names_columns(self, row: Sequence[str]) -> bool:
+        """Whether a row has the words that mark a header."""
+        asked = [key.casefold() for _, key in self._given if isinstance(key, str)]
+        return len(_as_names(row) & {*_SOURCES, *_TARGETS, "weight", *asked}) > 1
 
     @property
     def expects_header(self) -> bool | None:
@@ -154,8 +153,10 @@ class VertexRequest:
 
     min_width = 1
     header_hint = "name the column of ids 'vertex' in a header"
-    vocabulary = frozenset(_VERTICES)
     expects_header = None
+
+    def names_columns(self, row: Sequence[str]) -> bool:
+        return not _as_names(row).isdisjoint(_VERTICES)
 
     def choose(self, schema: Schema) -> tuple[Column, ...]:
         found = [at for name in _VERTICES for at in schema.matching(name)]
@@ -167,6 +168,10 @@ class VertexRequest:
 
 
 Request = EdgeRequest | VertexRequest
+
+
+def _as_names(row: Sequence[str]) -> set[str]:
+    return {cell.removeprefix("#").strip().casefold() for cell in row}
 
 
 def _distinct(schema: Schema, columns: list[Column]) -> tuple[Column, ...]:

@@ -1,22 +1,16 @@
-"""Work out a text table's delimiter, header and first row from its head."""
+"""Tell a text table's title and header from its first edge."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wg_dask.io.columns import Request
+from wg_dask.io.delimiter import BLANKS, MAX_TITLE_ROWS, NUMBER, Cells, find_delimiter, split, starts_with_numbers
 from wg_dask.io.lines import Head, Line
 from wg_dask.io.rows import Dialect
 from wg_dask.runtime.errors import LimitError
 
-Cells = list[str]
-
-# In order of preference: semicolons come before commas, which may be decimal marks.
-_DELIMITERS = "\t;,| "
-_MAX_TITLE_ROWS = 20
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _NOT_A_NAME = re.compile(r"^(NA|NaN|null|NULL|None)$|\w[@#]|^@|://|\d.*\d.*\d")
 
 
@@ -32,20 +26,22 @@ class Layout:
 def find_layout(head: Head, request: Request) -> Layout:
     """The layout of a table that no format dictates."""
     try:
-        delimiter = max(_DELIMITERS, key=lambda delimiter: _fit(head.rows, delimiter))
+        delimiter = find_delimiter(head, request)
     except csv.Error as error:
         raise head.file.error(f"a value in the first rows is too long ({error})", kind=LimitError) from None
-    if request.min_width == 1 and head.rows and len(split(head.rows[0].text, delimiter)) == 1:
-        delimiter = "\t"  # in a plain list, a space is part of an id
     rows = [split(line.text, delimiter) for line in head.rows]
     first = _title_rows(head.rows, rows, request)
+    if request.min_width == 1 and rows and len(rows[0]) == 1 and (delimiter == BLANKS or not first):
+        # In a plain list, a space or a comma is part of an id.
+        delimiter, rows = "\t", [split(line.text, "\t") for line in head.rows]
+        first = _title_rows(head.rows, rows, request)
     if rows and _is_header(head, head.rows[first], rows[first:], request):
-        header, start = _names(rows[first]), head.rows[first].end
+        header, start = [name.removeprefix("#").strip() for name in rows[first]], head.rows[first].end
         return _layout(head, delimiter, len(header), head.rows[first + 1 :], header, start)
     width = len(rows[first]) if rows else request.min_width
     comments = [line for line in head.comments if not rows or line.start < head.rows[first].start]
     names = _commented_header(comments[-1], delimiter, width, request) if comments else None
-    if comments and names is None and rows and not _NUMBER.fullmatch(rows[first][0]):
+    if comments and names is None and rows and not NUMBER.fullmatch(rows[first][0]):
         _refuse_marked_ids(head, comments, delimiter, width)
     return _layout(head, delimiter, width, head.rows[first:], names, None)
 
@@ -54,7 +50,7 @@ def fixed_layout(head: Head, skip: int, width: int | None, min_width: int) -> La
     """The layout of a format that has no header and puts blanks between its values."""
     lines = head.rows[skip:]
     width = width or max(min_width, len(lines[0].text.split()) if lines else 0)
-    return _layout(head, " ", width, lines, None, None)
+    return _layout(head, BLANKS, width, lines, None, None)
 
 
 def _layout(
@@ -62,7 +58,7 @@ def _layout(
 ) -> Layout:
     sample = tuple(row for line in lines if len(row := split(line.text, delimiter)) == width)
     # Where ids may be words, "#python" is one of them, so a comment needs a blank after its mark.
-    strict = start is not None or not (sample and _NUMBER.fullmatch(sample[0][0]))
+    strict = start is not None or not (sample and NUMBER.fullmatch(sample[0][0]))
     dialect = Dialect(delimiter, width, head.marks, comment_needs_blank=strict)
     if start is None:
         start = lines[0].start if lines else len(head.data)
@@ -70,65 +66,36 @@ def _layout(
     return Layout(dialect, None if header is None else tuple(header), start, sample, row_bytes)
 
 
-def split(text: str, delimiter: str) -> Cells:
-    if delimiter == " ":
-        if '"' not in text:
-            return text.split()
-        text = text.replace("\t", " ").strip()
-    return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _fit(lines: Sequence[Line], delimiter: str) -> tuple[bool, bool, bool, int]:
-    """How well a delimiter explains the lines. Blanks occur inside values, so only numbers speak for them."""
-    rows = [row for line in lines if len(row := split(line.text, delimiter)) > 1]
-    splits_most = bool(rows) and 2 * len(rows) >= len(lines)
-    numeric = 2 * sum(map(_starts_with_numbers, rows)) > len(lines)
-    commonest_width = max(Counter(map(len, rows)).values(), default=0)
-    return splits_most, numeric, delimiter != " ", commonest_width
-
-
-def _starts_with_numbers(row: Cells) -> bool:
-    return len(row) > 1 and all(map(_NUMBER.fullmatch, row[:2]))
-
-
-def _names(row: Cells) -> Cells:
-    return [cell.removeprefix("#").strip() for cell in row]
-
-
-def _has_known_names(row: Cells, request: Request) -> bool:
-    return len({name.casefold() for name in _names(row)} & request.vocabulary) >= request.min_width
-
-
 def _title_rows(lines: Sequence[Line], rows: list[Cells], request: Request) -> int:
     """How many rows stand above the table. A row that could be one of the table's is never a title."""
-    filled = [[cell for cell in row if cell] for row in rows[:_MAX_TITLE_ROWS]]
+    filled = [[cell for cell in row if cell] for row in rows[:MAX_TITLE_ROWS]]
     for at, cells in enumerate(filled):
         above = filled[:at]
-        if _has_known_names(cells, request):
+        if request.names_columns(cells):
             set_apart = at > 0 and lines[at].number > lines[at - 1].number + 1
             unlike = all(len(row) != len(cells) for row in above)
-            return at if (unlike or set_apart) and not any(map(_starts_with_numbers, above)) else 0
-        if _starts_with_numbers(cells):
+            return at if (unlike or set_apart) and not any(map(starts_with_numbers, above)) else 0
+        if starts_with_numbers(cells):
             break
     if request.min_width > 1:
-        words = (len(cells) == 1 and not _NUMBER.match(cells[0]) for cells in filled)
+        words = (len(cells) == 1 and not NUMBER.match(cells[0]) for cells in filled)
         first = next((at for at, is_word in enumerate(words) if not is_word), 0)
-        if any(map(_starts_with_numbers, filled[first : first + 2])):
+        if any(map(starts_with_numbers, filled[first : first + 2])):
             return first
     return 0
 
 
 def _is_header(head: Head, line: Line, rows: list[Cells], request: Request) -> bool:
     first, below = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
-    if _has_known_names(first, request):
+    if request.names_columns(first):
         return True
     # Digits are masked so that "u1" counts as met again in "u2".
     shapes = {re.sub(r"\d+", "0", cell) for row in below for cell in row if cell}
-    if any(_NUMBER.fullmatch(cell) or re.sub(r"\d+", "0", cell) in shapes for cell in first):
+    if any(NUMBER.fullmatch(cell) or re.sub(r"\d+", "0", cell) in shapes for cell in first):
         return False
     if all(map(_NOT_A_NAME.search, first[:2])):
         return False
-    if any(all(map(_NUMBER.fullmatch, column)) for column in zip(*below, strict=True)):
+    if any(all(map(NUMBER.fullmatch, column)) for column in zip(*below, strict=True)):
         return True
     if request.expects_header is not None:
         return request.expects_header
@@ -142,9 +109,9 @@ def _commented_header(line: Line, delimiter: str, width: int, request: Request) 
     """The names in a last comment such as ``# FromNodeId  ToNodeId``, if it is not prose."""
     text = line.text.lstrip("#% ")[:10_000]
     for names in (split(text, delimiter), text.split()) if text else ():
-        if len(names) == width and _has_known_names(names, request):
+        if len(names) == width and request.names_columns(names):
             return names
-    if delimiter != " " and text.count(delimiter) == width - 1 > 1 and not re.search(r"[:.]", text):
+    if delimiter != BLANKS and text.count(delimiter) == width - 1 > 1 and not re.search(r"[:.]", text):
         return split(text, delimiter)
     return None
 

@@ -4,14 +4,21 @@ import codecs
 import io
 import re
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from wg_dask.ops.input_files import File
-from wg_dask.runtime.errors import LimitError, WgError
+from wg_dask.runtime.errors import FileFormatError, LimitError, WgError
 
 MAX_LINE = 2**20
+BLOCK_BYTES = 2**21
+"""Small enough to stay in a core's cache while it is checked, parsed and converted."""
 _SAMPLE_ROWS = 100
+_LONG_LINE = "a line is longer than the limit of 1 MiB"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
@@ -29,26 +36,36 @@ class Head:
     """The first lines of a file that are not blank."""
 
     file: File
+    utf16: bool
     comments: tuple[Line, ...]
     rows: tuple[Line, ...]
     marks: str  # the characters that can start a comment
     data: bytes  # the whole lines within the first MiB
 
     @property
-    def has_multiline_value(self) -> bool:
-        """Whether a quoted value seems to span lines, which makes a line end no place to cut the file."""
+    def can_be_cut(self) -> bool:
+        """Whether a reader can start at any line: not so if it must decode from the top, or a value spans lines."""
         body = self.data[self.rows[0].start :] if self.rows else b""
-        return b'"' in body and any(line.count(b'"') % 2 for line in body.splitlines())
+        multiline = b'"' in body and any(line.count(b'"') % 2 for line in body.splitlines())
+        return not (self.file.compression or self.utf16 or multiline)
 
 
-def read_head(file: File) -> Head:
+@contextmanager
+def _as_utf8(file: File, utf16: bool) -> Iterator[Any]:
     with file.open() as stream:
+        yield pa.transcoding_input_stream(pa.input_stream(stream), "utf-16", "utf-8") if utf16 else stream
+
+
+def read_head(file: File, utf16: bool = False) -> Head:
+    with _as_utf8(file, utf16) as stream:
         data = stream.read(MAX_LINE)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return read_head(file, utf16=True)
     if b"\0" in data[:1024]:
         raise file.error("NUL bytes show that this is not UTF-8 text; save it as UTF-8, or unpack it")
     whole = len(data) < MAX_LINE
     if not whole:
-        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
+        data = data[: _after_last_line(data)]
     # Elsewhere a percent sign starts an id: that is how URLs spell accents.
     marks = "#%" if data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"%") else "#"
     comments: list[Line] = []
@@ -61,7 +78,7 @@ def read_head(file: File) -> Head:
         raise file.error("no row ends within the first MiB, which is the limit", kind=LimitError)
     if not rows and not comments:
         raise file.error("the file is empty")
-    return Head(file, tuple(comments), tuple(rows), marks, data)
+    return Head(file, utf16, tuple(comments), tuple(rows), marks, data)
 
 
 def _split(data: bytes) -> Iterator[Line]:
@@ -77,68 +94,64 @@ class Span:
     """The lines that start in ``[start, stop)``. With no ``stop``, the rest of the file."""
 
     file: File
+    utf16: bool
     start: int
     stop: int | None
     first: bool  # whether ``start`` is known to be the start of a line
 
-    @property
-    def whole(self) -> bool:
-        return self.first and self.stop is None
+    def blocks(self) -> Generator[tuple[int, bytes], None, None]:
+        """Runs of whole rows, each with the byte at which it starts. There is at least one."""
+        with _as_utf8(self.file, self.utf16) as stream:
+            if self.first and self.stop is None:
+                at, size = len(stream.read(self.start)), None  # an archive cannot seek
+            else:
+                at = self.start if self.first else self._next_line(stream, self.start)
+                size = None if self.stop is None else self._next_line(stream, self.stop) - at
+                stream.seek(at)
+            top, text = at, b""
+            for chunk in _chunks(stream, size):
+                text += chunk
+                if len(text) >= BLOCK_BYTES:
+                    cut = _after_last_row(text)
+                    if len(text) - cut > MAX_LINE:
+                        raise self.error(_LONG_LINE, at + cut, kind=LimitError)
+                    yield at, text[:cut]
+                    at, text = at + cut, text[cut:]
+        if text or at == top:
+            yield at, text
 
-    def read(self, most_bytes: int) -> Generator[bytes | bytearray, None, None]:
-        """The text, in runs of whole lines."""
-        with self.file.open() as stream:
-            if self.whole:
-                yield from self._read_in_order(stream, most_bytes)
-                return
-            start = self._line_start(stream)
-            size = None if self.stop is None else self._next_line(stream, self.stop) - start
-            stream.seek(start)
-            data = stream.read() if size is None else stream.read(size)
-        for offset in range(0, len(data), MAX_LINE):
-            self._find_line_end(data, offset)
-        yield data
-
-    def _read_in_order(self, stream: Any, most_bytes: int) -> Iterator[bytearray]:
-        """An archive cannot seek and may be of any size, so an endless line has to be caught on the way."""
-        stream.read(self.start)
-        data = bytearray()
-        for chunk in _chunks(stream, None):
-            self._find_line_end(chunk)
-            # The cut follows a line feed that no open quote precedes.
-            cut = chunk.rfind(b"\n") + 1 if len(data) >= most_bytes else 0
-            data += chunk[:cut]
-            if cut and not data.count(b'"') % 2:
-                yield data
-                data = bytearray()
-            data += chunk[cut:]
-        yield data
-
-    def error(self, problem: str, line: int) -> WgError:
-        """An error at the span's ``line``, counted from 0. Earlier lines are counted only now."""
-        with self.file.open() as stream:
-            start = self._line_start(stream)
+    def error(self, problem: str, offset: int, lines: int = 0, kind: type[WgError] = FileFormatError) -> WgError:
+        """An error so many ``lines`` below the byte at ``offset``. Earlier lines are counted only now."""
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        with self.file.open() as stream:
-            before = sum(newlines.decode(chunk.decode("latin-1")).count("\n") for chunk in _chunks(stream, start))
-        return self.file.error(problem, before + len(newlines.decode("", final=True)) + line + 1)
-
-    def _line_start(self, stream: Any) -> int:
-        return self.start if self.first else self._next_line(stream, self.start)
+        with _as_utf8(self.file, self.utf16) as stream:
+            before = sum(newlines.decode(chunk.decode("latin-1")).count("\n") for chunk in _chunks(stream, offset))
+        return self.file.error(problem, before + len(newlines.decode("", final=True)) + lines + 1, kind)
 
     def _next_line(self, stream: Any, offset: int) -> int:
         """Where the first line at or after ``offset`` starts."""
         stream.seek(offset - 1)
-        return offset - 1 + self._find_line_end(stream.read(MAX_LINE))
-
-    def _find_line_end(self, data: bytes, offset: int = 0) -> int:
-        match = _LINE_END.search(data, offset, offset + MAX_LINE)
-        if not match and len(data) >= offset + MAX_LINE:
-            raise self.file.error("a line is longer than the limit of 1 MiB", kind=LimitError)
-        return match.end() if match else len(data)
+        match = _LINE_END.search(data := stream.read(MAX_LINE + 2))
+        if not match and len(data) > MAX_LINE:
+            raise self.error(_LONG_LINE, offset, kind=LimitError)
+        return offset - 1 + (match.end() if match else len(data))
 
 
 def _chunks(stream: Any, size: int | None) -> Iterator[bytes]:
-    while chunk := stream.read(MAX_LINE if size is None else min(size, MAX_LINE)):
+    while chunk := stream.read(BLOCK_BYTES if size is None else min(size, BLOCK_BYTES)):
         yield chunk
         size = None if size is None else size - len(chunk)
+
+
+def _after_last_line(text: bytes) -> int:
+    feed = text.rfind(b"\n")
+    return max(feed, text.rfind(b"\r", feed + 1, -1)) + 1
+
+
+def _after_last_row(text: bytes) -> int:
+    """The last line end outside quotes. If there is none nearby, the odd quote is a character, as in 5" disk."""
+    cut = _after_last_line(text)
+    codes = np.frombuffer(text, np.uint8, cut)
+    if b'"' not in text or not np.count_nonzero(quotes := codes == ord('"')) % 2:
+        return cut
+    ends = np.flatnonzero(~np.logical_xor.accumulate(quotes) & ((codes == ord("\n")) | (codes == ord("\r"))))
+    return int(ends[-1]) + 1 if len(ends) and len(text) - ends[-1] <= MAX_LINE else cut

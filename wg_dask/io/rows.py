@@ -10,10 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from wg_dask.io.lines import MAX_LINE
-
-Text = bytes | bytearray
-
 _QUOTED = rb'"[^"]*(?:""[^"]*)*"'
 _LAST_VALUE = "~end~of~text~"
 _OPEN_QUOTE = "a quote is never closed, or its value spans lines where a large file is cut into pieces"
@@ -34,7 +30,7 @@ class Dialect:
     marks: str  # the characters that start a comment line
     comment_needs_blank: bool
 
-    def parse(self, text: Text, positions: Sequence[int], ids: Sequence[int]) -> dict[int, pa.ChunkedArray]:
+    def parse(self, text: bytes, positions: Sequence[int], ids: Sequence[int]) -> dict[int, pa.ChunkedArray]:
         """The columns at ``positions``, of which ``ids`` should have no empty value."""
         if self.delimiter == " ":
             # An empty value anywhere shows a run of blanks, which has shifted the columns.
@@ -43,17 +39,17 @@ class Dialect:
         # Most files need no tidying, which costs more than parsing does.
         if not self._looks_untidy(text):
             try:
-                columns = self._read(text, positions, threads=True)
-                if not any(pc.any(pc.equal(pc.binary_length(columns[at]), 0)).as_py() for at in ids):
+                columns = self._read(text, positions)
+                if not any(has_empty(columns[at]) for at in ids):
                     return columns
             except (pa.ArrowInvalid, BadRow):
                 pass
         try:
-            return self._read(self._tidy(text), positions, threads=False)  # threads lose count of rows
+            return self._read(self._tidy(text), positions)
         except pa.ArrowInvalid as error:
             raise _explain(str(error)) from None
 
-    def line_of(self, text: Text, row: int) -> int:
+    def line_of(self, text: bytes, row: int) -> int:
         """The line, counted from 0, on which a row starts."""
         tidy = self._tidy(text.replace(b"\t", b" ") if self.delimiter == " " else text)
         record = rb"(?:%s|[^\n])+" % self._quoted_value if b'"' in tidy else rb"[^\n]+"
@@ -68,13 +64,13 @@ class Dialect:
     def _after_mark(self) -> bytes:
         return rb"(?=[\s#%]|\Z)" if self.comment_needs_blank else b""
 
-    def _looks_untidy(self, text: Text) -> bool:
+    def _looks_untidy(self, text: bytes) -> bool:
         """Whether there is a comment line or a blank before a quote, which could parse as a wrong row."""
         marks = [mark for mark in self.marks.encode() if mark in text]
         has_comment = any(re.search(rb"%c(?<![^\r\n].)%s" % (mark, self._after_mark), text) for mark in marks)
         return has_comment or (b'"' in text and b" " in text and b' "' in text)
 
-    def _tidy(self, text: Text) -> bytes:
+    def _tidy(self, text: bytes) -> bytes:
         """Empty the comments and blank rows, and drop spare blanks. Every line moves down by one."""
         tidy = b"\n%s\n" % text
         if b"\r" in tidy:
@@ -89,20 +85,20 @@ class Dialect:
             return re.sub(rb"(?<=\n)%s|%s" % (no_row, self._quoted_value), rb"\1", tidy)
         return re.sub(rb"\n" + no_row, b"\n", tidy)
 
-    def _read(self, text: Text, positions: Sequence[int], threads: bool) -> dict[int, pa.ChunkedArray]:
+    def _read(self, text: bytes, positions: Sequence[int]) -> dict[int, pa.ChunkedArray]:
         quoted = b'"' in text
         if quoted:
             # Arrow lets an open quote swallow the rest of the text. It would swallow this row too.
-            text = b"%s\n%s\n" % (text, self.delimiter.join([_LAST_VALUE] * self.width).encode())
+            text += b"\n" + self.delimiter.join([_LAST_VALUE] * self.width).encode()
         names = [str(position) for position in positions]
         table = csv.read_csv(
             pa.py_buffer(text or b"\n"),
             csv.ReadOptions(
                 column_names=[str(position) for position in range(self.width)],
-                use_threads=threads,
-                block_size=2 * MAX_LINE,
+                use_threads=False,
+                block_size=len(text) + 1,
             ),
-            csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=quoted),
+            csv.ParseOptions(delimiter=self.delimiter),
             csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
         )
         if quoted:
@@ -110,6 +106,10 @@ class Dialect:
                 raise BadRow(len(table) - 1, _OPEN_QUOTE)
             table = table[:-1]
         return dict(zip(positions, table.columns, strict=True))
+
+
+def has_empty(strings: pa.ChunkedArray) -> bool:
+    return pc.min(pc.binary_length(strings)).as_py() == 0
 
 
 def _squeeze(text: bytes) -> bytes:
@@ -131,4 +131,4 @@ def _explain(message: str) -> BadRow:
         return BadRow(row, f"expected {counts[1]} values but found {counts[2]} in {counts[3]!r}")
     if counts:
         return BadRow(row, _OPEN_QUOTE)
-    return BadRow(row, f"from here on, a quote is never closed or a row is over 1 MiB long ({message})")
+    return BadRow(row, message)

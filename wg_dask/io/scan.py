@@ -10,7 +10,7 @@ import pyarrow as pa
 from wg_dask.io.columns import Column, EdgeRequest, Key, Request, VertexRequest
 from wg_dask.io.formats import Format
 from wg_dask.io.parquet import is_parquet, scan_parquet
-from wg_dask.io.text import check_entries, scan_text
+from wg_dask.io.text import scan_text
 from wg_dask.ops.input_files import PARQUET_SUFFIXES, File, Paths, find_files
 from wg_dask.runtime.errors import ArgumentError
 
@@ -44,8 +44,9 @@ class EdgeFiles:
 
     def check_rows(self, total: int) -> None:
         """Raise unless the pieces' total is what the file declares. No piece among several can know."""
-        if self.declared_rows:
-            check_entries(*self.declared_rows, total)
+        if self.declared_rows and self.declared_rows[1] != total:
+            file, declared = self.declared_rows
+            raise file.error(f"the size line declares {declared:,} entries, but the file holds {total:,}")
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,11 +17,12 @@ from wg_dask.io import values
 from wg_dask.io.columns import Column, Request, Schema
 from wg_dask.io.formats import Format, find_format
 from wg_dask.io.layout import Layout, find_layout, fixed_layout
-from wg_dask.io.lines import Head, Span, read_head
-from wg_dask.io.rows import BadRow, Dialect, Text
+from wg_dask.io.lines import BLOCK_BYTES, Head, Span, read_head
+from wg_dask.io.rows import BadRow, Dialect
 from wg_dask.ops.input_files import File
 
 _MAX_PIECE_BYTES = 2**28
+_AS_FLOAT = r"-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)"
 
 
 @dataclass(frozen=True)
@@ -33,25 +36,32 @@ class TextPiece:
     most_bytes: int
 
     def __call__(self, as_text: frozenset[str] = frozenset()) -> Iterator[pa.Table]:
-        rows = 0
-        with closing(self.span.read(self.most_bytes)) as runs:
-            for run, text in enumerate(runs):
-                table = self._parse(text, run, as_text)
-                rows += len(table)
-                yield table
-        if self.span.whole:
-            check_entries(self.span.file, self.format.entries, rows)
+        # Blocks type their columns on their own, so only those that agree can share a table.
+        with closing(self._parse_all(as_text)) as blocks:
+            for _, alike in groupby(blocks, lambda b: ((b[0] - self.span.start) // self.most_bytes, b[1].schema)):
+                yield pa.concat_tables(table for _, table in alike)
 
-    def _parse(self, text: Text, run: int, as_text: frozenset[str]) -> pa.Table:
+    def _parse_all(self, as_text: frozenset[str]) -> Generator[tuple[int, pa.Table], None, None]:
+        """Each block's offset and table, in order. Other threads parse while this one reads and unpacks."""
+        threads = min(pa.cpu_count(), math.ceil(self.most_bytes / BLOCK_BYTES))
+        ahead: deque[Future[tuple[int, pa.Table]]] = deque()
+        with ThreadPoolExecutor(threads) as pool, closing(self.span.blocks()) as blocks:
+            for offset, text in blocks:
+                ahead.append(pool.submit(self._parse, offset, text, as_text))
+                if len(ahead) > threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _parse(self, offset: int, text: bytes, as_text: frozenset[str]) -> tuple[int, pa.Table]:
         ids = [column for column in self.columns if column.role == "id"]
         try:
             strings = self.dialect.parse(text, [c.position for c in self.columns], [c.position for c in ids])
             table = pa.table({c.name: self._convert(c, strings[c.position], c.name in as_text) for c in self.columns})
             self._refuse_repeated_header(table, ids)
         except BadRow as bad:
-            earlier = sum(len(before.splitlines()) for before in islice(self.span.read(self.most_bytes), run))
-            raise self.span.error(bad.problem, earlier + self.dialect.line_of(text, bad.row)) from None
-        return table
+            raise self.span.error(bad.problem, offset, self.dialect.line_of(text, bad.row)) from None
+        return offset, table
 
     def _convert(self, column: Column, strings: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
         if column.role == "weight":
@@ -70,11 +80,6 @@ class TextPiece:
         if self.header and all(table[column.name].type == pa.string() for column in ids):
             same = [pc.equal(table[column.name], self.header[column.position]) for column in ids]
             values.refuse(reduce(pc.and_, same), table[0], "the header is repeated here; remove this line")
-
-
-def check_entries(file: File, declared: int | None, found: int) -> None:
-    if declared is not None and declared != found:
-        raise file.error(f"the size line declares {declared:,} entries, but the file holds {found:,}")
 
 
 def scan_text(
@@ -107,7 +112,7 @@ def scan_text(
 def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
     """A column that went through floats has "7.0" where the other has "7", and those are different ids."""
     ends = {column.name: sample for column, sample in samples.items() if column.role == "id" and sample}
-    floats = [name for name in ends if all(re.fullmatch(r"-?\d+[.,]0+", value) for value in ends[name])]
+    floats = [name for name in ends if all(re.fullmatch(_AS_FLOAT, value) for value in ends[name])]
     if floats and any(all(re.fullmatch(r"-?\d+", value) for value in sample) for sample in ends.values()):
         raise file.error(
             f"column {floats[0]!r} has ids such as {ends[floats[0]][0]!r} and the other end has integers, "
@@ -116,11 +121,8 @@ def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
 
 
 def _spans(head: Head, layout: Layout, most_bytes: int) -> list[Span]:
-    file = head.file
-    size = 0 if file.compression else (file.size or 0) - layout.start
-    count = max(1, math.ceil(size / most_bytes))
-    if count > 1 and head.has_multiline_value:
-        count = 1
+    size = (head.file.size or 0) - layout.start
+    count = math.ceil(size / most_bytes) if size > most_bytes and head.can_be_cut else 1
     starts = [layout.start + size * index // count for index in range(count)]
-    stops = [*starts[1:], None]
-    return [Span(file, start, stop, start == layout.start) for start, stop in zip(starts, stops, strict=True)]
+    ranges = zip(starts, [*starts[1:], None], strict=True)
+    return [Span(head.file, head.utf16, start, stop, start == layout.start) for start, stop in ranges]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wg_dask.io.rows import BadRow
+from wg_dask.io.rows import BadRow, has_empty
 
 Values: TypeAlias = pa.ChunkedArray
 
@@ -31,7 +31,8 @@ def to_ids(values: Values, name: str, as_text: bool) -> Values:
     values = _trim(values)
     if not as_text and (integers := _integers(values)) is not None:
         return integers
-    refuse(pc.equal(values, ""), values, f"the id in column {name!r} is empty")
+    if has_empty(values):
+        refuse(pc.equal(values, ""), values, f"the id in column {name!r} is empty")
     if not _bytes_within(values, " ", "\xff"):
         broken = pc.match_substring_regex(values, r"[\r\n]")
         refuse(broken, values, f"the id {{}} in column {name!r} spans lines; is a quote left open?")
