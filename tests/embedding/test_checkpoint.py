@@ -86,6 +86,16 @@ def test_damage_is_named(tmp_path):
         wg.Embedding.open(tmp_path)
 
 
+@pytest.mark.parametrize(("rows", "message"), [(2**50, "the manifest calls for"), (2**70, "past the limit")])
+def test_a_manifest_that_claims_an_absurd_size_is_refused(tmp_path, rows, message):
+    wg.Embedding((20, 4), wg.Adam(0.1)).save(tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    manifest["tensors"]["table"] |= {"shape": [rows, 4], "parts": [rows]}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(FileFormatError, match=message):
+        wg.Embedding.open(tmp_path)
+
+
 def test_wholegraphs_format_goes_both_ways(device, tmp_path):
     e = train(wg.Embedding((50, 7), wg.Adam(0.05), wg.Cache(0.5), "disk", npartitions=3), range(3))
     e.to_wholegraph(tmp_path / "e")

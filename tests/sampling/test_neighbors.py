@@ -217,6 +217,14 @@ def test_a_sample_past_the_budget_is_refused():
         assert_is_a_sample(wg.sample_neighbors(g, SEEDS, [2]), g, SEEDS, [2])
 
 
+def test_a_sample_past_the_limits_is_refused():
+    star = wg.Graph.from_edges({"src": np.zeros(2**15, int), "dst": np.arange(2**15)}, directed=False)
+    with pytest.raises(ValueError, match=r"the limit is 2\*\*30"):
+        wg.sample_neighbors(star, np.zeros(2**16, int), [-1])
+    with pytest.raises(ValueError, match="1,001 hops, and the limit is 1,000"):
+        wg.sample_neighbors(star, [0], [1] * 1001)
+
+
 def test_from_csr_takes_tensors(device):
     arrays = [wg.Tensor.from_array(values, npartitions=2) for values in ([0, 2, 3, 3], [2, 1, 0], [0.5, 1.5, 2.5])]
     assert wg.Graph.from_csr(*arrays).edges.compute().to_numpy().tolist() == [[0, 1, 1.5], [0, 2, 0.5], [1, 0, 2.5]]

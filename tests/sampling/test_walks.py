@@ -61,3 +61,13 @@ def test_a_seed_repeats_node2vec_and_dead_ends_do_no_harm(device):
     assert np.isfinite(first).all()
     assert first.tolist() == second.tolist() != other.tolist()
     assert wg.node2vec(wg.Graph.from_edges({"src": [], "dst": []}), 4).shape == (0, 4)
+
+
+def test_walks_that_cannot_fit_are_refused():
+    g = wg.Graph.from_edges({"src": [0], "dst": [1]})
+    with pytest.raises(ValueError, match="the limit is 16,777,216"):
+        wg.random_walks(g, [0], 10**9)
+    with pytest.raises(MemoryError, match=r"the walks would take 72\.76 TiB.*Dask array"):
+        wg.random_walks(g, np.zeros(10**6, int), 10**7)
+    with pytest.raises(MemoryError, match="use a smaller length"):
+        wg.node2vec(g, length=10**7)

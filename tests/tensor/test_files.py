@@ -166,6 +166,24 @@ def test_a_damaged_or_newer_save_is_refused(tmp_path):
             wg.Tensor.open(tmp_path)
 
 
+def test_a_manifest_past_the_limit_is_refused(tmp_path, monkeypatch):
+    wg.Tensor.from_array(MODEL).save(tmp_path)
+    monkeypatch.setattr("wg_dask.ops.saved_folder.MOST_MANIFEST_BYTES", 50)
+    with pytest.raises(ValueError, match="past the limit of 50 bytes"):
+        wg.Tensor.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [("a.npy", (2**50, 8), "header calls for"), ("a.npy.gz", (2**62, 8), "limit"), ("a.npy.gz", (1, 2**40), "limit")],
+)
+def test_an_npy_header_that_claims_an_absurd_size_is_refused(tmp_path, name, shape, message):
+    with pa.output_stream(tmp_path / name) as file:
+        np.lib.format.write_array_header_1_0(file, {"shape": shape, "fortran_order": False, "descr": "<f4"})
+    with pytest.raises(ValueError, match=message):
+        wg.Tensor.from_files(tmp_path / name)
+
+
 def test_an_object_store(s3):
     url, options = s3
     t = wg.Tensor.from_array(MODEL, npartitions=2)

@@ -13,6 +13,7 @@ from wg_dask.graph.expressions import ID, position
 from wg_dask.graph.partition import DST, OFFSETS, ROWS, SRC, attributes
 from wg_dask.graph.state import GraphState
 from wg_dask.ops import types
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.dictionary import MOST_VALUES, index_values
 from wg_dask.ops.operator import kept, spread
 from wg_dask.ops.saved_folder import read_manifest, saving, understanding
@@ -68,7 +69,8 @@ def _check_shape(manifest: dict[str, Any], vertices: Sequence[StoredTable], part
         manifest["num_vertices"],
         [{n: f.type for n, f in attributes(p.spec).items()} for p in parts],
     )
-    if not isinstance(manifest["directed"], bool) or manifest["num_edges"] not in range(sum(p.rows for p in parts) + 1):
+    edges = whole_number(manifest["num_edges"], "num_edges")
+    if not isinstance(manifest["directed"], bool) or edges > sum(part.rows for part in parts):
         raise ValueError("directed or num_edges is wrong")
     if count > MOST_VALUES or list(vertices[0].columns) != [ID] or any(table.rows != count for table in vertices):
         raise ValueError(f"the vertex files do not describe {count} vertices")

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from wg_dask.runtime.errors import ArgumentError, DiskError, FileFormatError, MissingFileError, WgError
+from wg_dask.runtime.errors import ArgumentError, DiskError, FileFormatError, LimitError, MissingFileError, WgError
 from wg_dask.runtime.files import PARTIAL, Location
 
 MANIFEST = "manifest.json"
@@ -24,7 +24,9 @@ def read_manifest(folder: Location, kind: str, newest: int) -> tuple[dict[str, A
     if not file.exists():
         raise MissingFileError(f"{file} is missing, so {folder} is not a saved {kind}")
     with folder.fs.open(file.path, "rb") as stream:
-        text = stream.read(MOST_MANIFEST_BYTES)
+        text = stream.read(MOST_MANIFEST_BYTES + 1)
+    if len(text) > MOST_MANIFEST_BYTES:
+        raise LimitError(f"{file} is past the limit of {MOST_MANIFEST_BYTES:,} bytes for a manifest")
     with understanding(folder):
         manifest = json.loads(text)
         if not manifest["format"].startswith("wg-dask ") or not _DATA.fullmatch(manifest["data"]):

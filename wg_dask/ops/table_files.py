@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from wg_dask.ops.counts import whole_number
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import Field, Range, TableSpec, TensorSpec
 from wg_dask.ops.table import Column, Labels, Table
@@ -107,7 +108,8 @@ class StoredTable:
             raise ValueError(f"{entry['file']!r} is not the name of a data file")
 
         def extent(place: Entry, dtype: Any = None, count: int | None = None) -> Extent:
-            found = Extent(place["start"], place["count"], np.dtype(place["dtype"]))
+            start, length = (whole_number(place[key], key) for key in ("start", "count"))
+            found = Extent(start, length, np.dtype(place["dtype"]))
             inside = found.start in range(0, nbytes + 1, ALIGNMENT) and found.count in range(nbytes + 1)
             expected = found.dtype == (dtype or found.dtype) and count in (None, found.count)
             if not (inside and expected and found.dtype.kind in "biuf" and found.start + found.nbytes <= nbytes):

@@ -15,7 +15,7 @@ from wg_dask.runtime import machine
 from wg_dask.runtime.progress import progress
 from wg_dask.sampling.index import Index, index_of
 from wg_dask.sampling.walker import walks_at_once, walks_from
-from wg_dask.sampling.walks import check_length, check_steering
+from wg_dask.sampling.walks import check_length, check_memory, check_steering
 from wg_kernels.chance import draw, key_of, shuffled
 from wg_kernels.language import Array
 from wg_kernels.sampling.walks import Steering
@@ -84,10 +84,10 @@ def node2vec(
     for name, value in {"dim": dim, "walks": walks, "window": window, "negatives": negatives, "length": length}.items():
         whole_number(value, name, 1)
     index = index_of(g, "out", None if weight == WEIGHT and WEIGHT not in state_of(g).edge_fields else weight)
-    count = index.vertices.count
+    count, columns = index.vertices.count, length + 1 + DRAWN
+    check_memory(index, 16 * columns**2, "the pairs of one walk", "use a smaller length")
     ids = index.vertices.ids(np.arange(count))
     table = Embedding((count, dim), optimizer, cache, location, seed=seed, ids=ids)
-    columns = length + 1 + DRAWN
     # A small graph needs small batches, to be given enough steps. The budget must not decide their size.
     most = max(BATCH_BYTES, BATCH_BYTES_PER_VERTEX * count) // (4 * columns * dim)
     size = max(1, min(max(count // 32, LEAST_WALKS), most))

@@ -5,11 +5,12 @@ import numbers
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from wg_dask.graph.graph import Graph
 from wg_dask.ops.counts import ranges, seed_of, whole_number
 from wg_dask.ops.interchange import kind_of
-from wg_dask.runtime.errors import ArgumentError, DataError, LimitError
+from wg_dask.runtime.errors import ArgumentError, BudgetError, DataError, LimitError
 from wg_dask.sampling.index import Index, index_of
 from wg_dask.sampling.lazy import as_lazy_ids, map_chunks
 from wg_dask.sampling.walker import walks_at_once, walks_from
@@ -86,11 +87,20 @@ def check_length(length: Any) -> int:
     return int(length)
 
 
+def check_memory(index: Index, nbytes: int, what: str, advice: str) -> None:
+    """Refuse what the whole machine could not hold: the system may grant it, and end the process later."""
+    from distributed.system import MEMORY_LIMIT
+
+    if nbytes > (memory := max(MEMORY_LIMIT, index.settings.device_memory)):
+        raise BudgetError(f"{what} would take {format_bytes(nbytes)}, but there is {format_bytes(memory)}: {advice}")
+
+
 def _walks_of_ids(
     index: Index, starts: Any, origin: int, length: int, steering: Steering, key: np.uint64, positions: bool
 ) -> Any:
     vertices, kind, target = index.vertices, kind_of(starts), index.target
     first = vertices.positions(starts, "starts")
+    check_memory(index, 8 * len(first) * (length + 1), "the walks", "pass starts as a Dask array of small chunks")
     is_numbers = positions or vertices.fit_int64
     result = (
         kind.empty((len(first), length + 1), np.dtype(np.int64))[0]
