@@ -81,6 +81,8 @@ def test_a_commented_header_is_not_guessed_from_either(write):
         ("1 0.5\n2 0.25\n", {"vertex": [1, 2]}),
         ("vertex\nAnn Lee\nBob Ray\nCy Poe\n", {"vertex": ["Ann Lee", "Bob Ray", "Cy Poe"]}),
         ('vertex\n"Lee, Ann"\n', {"vertex": ["Lee, Ann"]}),
+        ("Teams of 2024\n\nid,team\nann,red\n", {"vertex": ["ann"], "team": ["red"]}),
+        ("id;score\r\n ann ;1,5\r\n;\r\n".encode("utf-16"), {"vertex": ["ann"], "score": [1.5]}),
         ("name,Id,score\nann,007,1.5\n", {"vertex": ["007"], "name": ["ann"], "score": [1.5]}),
     ],
 )

@@ -129,6 +129,12 @@ def test_an_absurd_size_is_refused_at_once(size, write):
         scan_edges(write(f"{BANNER}pattern general\n{size}\n1 1\n"))
 
 
+@pytest.mark.parametrize("size", [f"1 {2**31} 2", f"{10**30} 2 2"])
+def test_an_absurd_konect_size_is_refused_at_once(size, write):
+    with pytest.raises(LimitError, match="line 2: the size"):
+        scan_edges(write(f"% sym unweighted\n% {size}\n1 2\n"))
+
+
 def test_graphalytics(write, edge_rows):
     path = write(gzip.compress(b"1 2 0.5\n"), "g-1.5.e.gz")
     assert edge_rows(path) == [(1, 2, 0.5)]

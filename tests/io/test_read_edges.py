@@ -1,5 +1,6 @@
 import gzip
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,26 +16,33 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr("wg_dask.io.read.PIECE_ROWS", 100)
 
 
-@pytest.mark.parametrize(
-    ("name", "directed", "vertices", "edges"),
-    [
-        ("cugraph/karate.csv", False, 34, 78),
-        ("cugraph/karate.mtx", None, 34, 78),
-        ("cugraph/netscience.mtx", None, 1589, 2742),
-        ("cugraph/email-Eu-core.csv", None, 1005, 25_571),
-        ("cugraph/negative-vertex-id.csv", None, 3, 3),
-        ("snap/soc-Slashdot0902.txt.gz", None, 82_168, 948_464),
-        ("snap/wiki-Vote.txt", None, 7115, 103_689),
-        ("snap/facebook_combined.txt.gz", False, 4039, 88_234),
-        ("konect/foodweb-baydry.konect", None, 128, 2137),
-        ("konect/out.moreno_crime_crime", None, 829 + 551, 1476),
-        ("cora/cora.cites", None, 2708, 5429),
-        ("ldbc/example-directed.e", None, 10, 17),
-    ],
-)
-def test_public_graphs_have_their_known_sizes(name, directed, vertices, edges):
-    g = wg.read_edges(data_file(name), directed=directed)
+# The vertices, edges and components of every public edge file. None: no count of components is published.
+PUBLIC = {
+    "cora/cora.cites": (2708, 5429, None),
+    "cugraph/dolphins_multi_edge.csv": (62, 325, None),
+    "cugraph/dolphins_s_loop.csv": (62, 321, None),
+    "cugraph/email-Eu-core.csv": (1005, 25_571, 20),
+    "cugraph/karate.csv": (34, 78, None),
+    "cugraph/karate.mtx": (34, 78, None),
+    "cugraph/negative-vertex-id.csv": (3, 3, None),
+    "cugraph/netscience.mtx": (1589, 2742, None),
+    "konect/foodweb-baydry.konect": (128, 2137, None),
+    "konect/out.moreno_crime_crime": (829 + 551, 1476, 20),
+    "ldbc/example-directed.e": (10, 17, None),
+    "ldbc/example-undirected.e": (9, 12, None),
+    "snap/facebook_combined.txt.gz": (4039, 88_234, None),
+    "snap/soc-Slashdot0902.txt.gz": (82_168, 948_464, None),
+    "snap/wiki-Vote.txt": (7115, 103_689, 24),
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_graphs_have_their_known_sizes(name):
+    options = {"directed": False} if name.endswith(("karate.csv", "facebook_combined.txt.gz")) else {}
+    g, (vertices, edges, components) = wg.read_edges(data_file(name), **options), PUBLIC[name]
     assert (g.num_vertices, g.num_edges) == (vertices, edges)
+    if components:
+        assert computed(wg.connected_components(g)).iloc[:, 1].nunique() == components
 
 
 def test_a_truncated_archive_gives_no_graph():
@@ -85,3 +93,26 @@ def test_parquet_with_a_null_id_names_its_column(tmp_path):
     pd.DataFrame({"From": pd.array([1, None], "Int64"), "To": [1, 2]}).to_parquet(tmp_path / "e.parquet")
     with pytest.raises(ValueError, match="'From' has a null id"):
         wg.read_edges(tmp_path / "e.parquet")
+
+
+def test_a_size_line_with_more_vertices_than_fit_is_refused(write):
+    path = write(f"%%MatrixMarket matrix coordinate pattern general\n{2**31 - 1} {2**31 - 1} 1\n1 2\n", "e.mtx")
+    with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": "1GB"}):
+        with pytest.raises(MemoryError, match=r"e\.mtx declares 2,147,483,647 vertices"):
+            wg.read_edges(path)
+        assert wg.read_edges(path, vertices=[1, 2]).num_vertices == 2
+
+
+def test_an_id_keeps_its_unicode_form_but_may_not_have_two(write):
+    composed, apart = "zo\xeb", "zoe\u0308"
+    g = wg.read_edges(write(f"src,dst\n{apart},ren\xe9\nzoe,{apart}\n"))
+    assert computed(g.vertices)["vertex"].tolist() == ["ren\xe9", "zoe", apart]
+    with pytest.raises(ValueError, match=r"edges\.csv: the id .* is written in two Unicode forms"):
+        wg.read_edges(write(f"src,dst\n{apart},ren\xe9\nzoe,{composed}\n"))
+
+
+def test_blocks_of_one_piece_may_differ_in_type(write, monkeypatch):
+    monkeypatch.setattr("wg_dask.io.lines.BLOCK_BYTES", 64)
+    found = computed(wg.read_edges(write("src,dst,n\n" + "7,1,\n" * 40 + "7,1,2\n" * 40 + "x,1,2.5"), attrs="n").edges)
+    assert found["src"].tolist() == ["7"] * 80 + ["x"]
+    assert sorted(found["n"].dropna()) == [2.0] * 40 + [2.5]

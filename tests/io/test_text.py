@@ -68,6 +68,14 @@ def test_a_resaved_file_reads_as_the_clean_one(form, write, edge_rows):
         ("u#1,NA\nnull,007\n007,7\n", [("u#1", "NA"), ("null", "007"), ("007", "7")]),
         ("NA,null\n1,2\n", [("NA", "null"), ("1", "2")]),
         ("src,dst\n#python,#java\n%C3%A9,x\n", [("#python", "#java"), ("%C3%A9", "x")]),
+        ("a|x\tb|y\nb|y\tc|z\n", [("a|x", "b|y"), ("b|y", "c|z")]),
+        ("Lee, Ann;Ray, Bob\nRay, Bob;Poe, Cy\n", [("Lee, Ann", "Ray, Bob"), ("Ray, Bob", "Poe, Cy")]),
+        ("ann;bob;0,5\nbob;cy;1,5\n", [("ann", "bob"), ("bob", "cy")]),
+        ("ann,bob,from me to you\nbob,cy,from you to me\n", [("ann", "bob"), ("bob", "cy")]),
+        ("Paris,_Texas Rome\nRome Oslo\nOslo Rome\n", [("Paris,_Texas", "Rome"), ("Rome", "Oslo"), ("Oslo", "Rome")]),
+        ("ann|bob|a,b\nbob|cy|c\ncy|ann|d,e,f\n", [("ann", "bob"), ("bob", "cy"), ("cy", "ann")]),
+        ("Votes\t\n\t\n# FromNodeId\tToNodeId\n1\t2\n", [(1, 2)]),
+        ('# Directed graph\n"# FromNodeId"\t"ToNodeId"\n"1"\t"2"\n', [(1, 2)]),
         ("source,target\n", []),
         ("# Nodes: 0 Edges: 0\n", []),
     ],
@@ -168,6 +176,11 @@ def test_a_bad_row_is_named_by_its_line(row, problem, end, write, edge_rows):
         ('src,dst\n1,"a\n2,b"\n', "line 2: the id .* spans lines"),
         ("src,dst\n1,2\nsrc,dst\n2,3\n", "line 3: the header is repeated"),
         ("src,dst\n1,2.0\n2,3.0\n", "column 'dst' has ids such as '2.0'"),
+        ("1E+00,2\n2E+00,3\n", "column 'column_0' has ids such as '1E"),
+        ("GO:1 GO:2 0,5\nGO:2 GO:3 1,5\n", "line 1: cannot tell whether ',' or ' ' separates"),
+        ("ann bob 0,5\ncy dee 1,5\n", "line 1: cannot tell whether ',' or ' ' separates"),
+        ("sp|P1 sp|P2\nsp|P2 sp|P3\n", r"line 1: cannot tell whether '\|' or ' ' separates"),
+        (CLEAN.encode("utf-16")[:-1], "cut short"),
         ("#python,#java\nperl,ruby\nruby,c\n", "line 1: cannot tell whether .* is a comment"),
         ("src;dst;weight\n1;2;0,5\n2;3;1.234\n", "line 3: the weight '1.234' .* decimal comma"),
         (CLEAN.encode("utf-16-le"), "not UTF-8 text"),
@@ -215,3 +228,28 @@ def test_an_endless_line_in_an_archive_is_refused(write):
     (piece,) = scan_edges(write(gzip.compress(b"1,2\n3," + b"4" * 2**22), "edges.gz")).pieces
     with pytest.raises(LimitError, match="MiB"):
         whole(piece())
+
+
+@pytest.mark.parametrize("name", ["edges.csv", "edges.csv.gz"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("note", ["zoë", '"one\n3,4,""two""\n"', '5" disk'])
+def test_blocks_end_between_rows_and_errors_keep_their_line(note, end, encoding, name, write, monkeypatch):
+    def read(text):
+        content = text.replace("\n", end).encode(encoding)
+        (piece,) = scan_edges(write(gzip.compress(content) if "gz" in name else content, name)).pieces
+        return whole(piece())
+
+    monkeypatch.setattr("wg_dask.io.lines.BLOCK_BYTES", 61)
+    text = "src,dst,note\n" + "".join(f"{n},1,{note}\n" for n in range(30))
+    assert read(text)["src"].to_pylist() == list(range(30))
+    with pytest.raises(FileFormatError, match=f"line {len(text.splitlines()) + 1}: expected 3 values"):
+        read(text + "5\n6,7,x\n")
+
+
+def test_the_sniffer_settles_what_ids_and_names_leave_open(write, edge_rows):
+    ragged = "ann|bob|a,b\ncy|dee|c,d,e\neve|flo|f,g\n# end\ngus|hal|h,i\nivy|jo\n"
+    with pytest.raises(FileFormatError, match="line 6: expected 3 values but found 2"):
+        edge_rows(write(ragged), source=0, target=1)
+    with pytest.raises(FileFormatError, match=r"cannot tell whether ',' or '\|' separates"):
+        edge_rows(write("ann|bob|x|1,5|y\ncy|dee|x|2,5|z\n"), source=0, target=1)

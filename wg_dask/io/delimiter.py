@@ -41,14 +41,21 @@ def find_delimiter(head: Head, request: Request) -> str:
             # Prose in a value, as in "ann,bob,from me to you", is no header.
             if request.names_columns(row) and not any(likelier in line for likelier in offered[:rank]):
                 return mark
-    even = [mark for mark in offered if len(set(map(len, tables[mark]))) == 1]
+    even = [mark for mark in offered if len(set(map(len, tables[mark]))) <= 1]
     if len(offered) < 2 or "\t" in even:
         return next(iter(offered), BLANKS)
-    mark = _sniff(lines, even or offered)
+    mark = next((mark for mark in even if _are_edges(tables[mark])), None) or _sniff(lines, even or offered)
     if even and mark != even[0]:
         problem = f"cannot tell whether {even[0]!r} or {mark!r} separates the values; add a header that names them"
         raise head.file.error(problem, head.rows[0].number)
     return mark
+
+
+def _are_edges(rows: Sequence[Cells]) -> bool:
+    """Whether an id stands at both ends, or the rows end in weights whose comma would pass for a delimiter."""
+    sources, targets, *others = zip(*rows, strict=True)
+    weights = others[-1] if others else ()
+    return not set(sources).isdisjoint(targets) or ("," in "".join(weights) and all(map(NUMBER.fullmatch, weights)))
 
 
 def _sniff(lines: Sequence[str], offered: Sequence[str]) -> str:

@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from wg_dask.io.lines import MAX_LINE, Head
+from wg_dask.io.lines import MAX_LINE, Head, Line
+from wg_dask.ops.dictionary import MOST_VALUES
 from wg_dask.ops.input_files import File
 from wg_dask.runtime.errors import LimitError
 
-MAX_VERTICES = 2**31 - 1
 _MAX_ENTRIES = 2**40
 _MAX_KONECT_ID = 10**18 - 1
+_SIZE = r"\s*([0-9]{1,100})\s+([0-9]{1,100})\s+([0-9]{1,100})\s*"
 _KONECT_WEIGHTED = re.compile(r"(multi)?(posweighted|weighted|signed)")
 
 
@@ -54,6 +55,10 @@ def _snap(head: Head) -> Format:
 def _konect(head: Head, structure: str, weights: str) -> Format:
     if weights == "dynamic":
         raise head.file.error("a dynamic KONECT file lists additions and removals, not the edges of a graph", 1)
+    for line in head.comments[1:2]:
+        if size := re.fullmatch("%" + _SIZE, line.text.strip()):
+            edges, *sides = map(int, size.groups())
+            _check_size(head, line, max(sides), edges)
     # "positive" is KONECT's word for parallel edges; a third column then says how many a row stands for.
     parallel = weights == "positive" or weights.startswith("multi")
     declared = bool(_KONECT_WEIGHTED.fullmatch(weights))
@@ -94,15 +99,19 @@ def _matrix_market(head: Head, banner: list[str]) -> Format:
 
 def _size_line(head: Head) -> tuple[int, int]:
     text, number = (head.rows[0].text, head.rows[0].number) if head.rows else ("", None)
-    if not re.fullmatch(r"\s*([0-9]{1,100}\s+){2}[0-9]{1,100}\s*", text):
+    if not re.fullmatch(_SIZE, text):
         raise head.file.error(f"expected the size line (rows, columns, entries), not {text!r:.200}", number)
     rows, columns, entries = map(int, text.split())
-    if max(rows, columns) > MAX_VERTICES or entries > _MAX_ENTRIES:
-        problem = f"the size {text!r} is past the limit of {MAX_VERTICES:,} vertices and {_MAX_ENTRIES:,} entries"
-        raise head.file.error(problem, number, LimitError)
+    _check_size(head, head.rows[0], max(rows, columns), entries)
     if rows != columns:
         raise head.file.error(f"the matrix is {rows} x {columns}, but a graph's matrix is square", number)
     return rows, entries
+
+
+def _check_size(head: Head, line: Line, vertices: int, entries: int) -> None:
+    if vertices > MOST_VALUES or entries > _MAX_ENTRIES:
+        problem = f"the size {line.text!r} is past the limit of {MOST_VALUES:,} vertices and {_MAX_ENTRIES:,} entries"
+        raise head.file.error(problem, line.number, LimitError)
 
 
 def _graphalytics(file: File) -> Format:

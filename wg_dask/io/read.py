@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from dask.utils import format_bytes
 
 from wg_dask.graph.build import Recipe, build, load_vertices
 from wg_dask.graph.expressions import ID
@@ -15,12 +17,19 @@ from wg_dask.graph.ids import bring, types_in
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import chunk_rows, load_readers
 from wg_dask.io.scan import PIECE_ROWS, Piece, scan_edges, scan_vertices
+from wg_dask.io.text import TextPiece
+from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.input_files import Paths
+from wg_dask.ops.table import Table
 from wg_dask.ops.types import common_type, is_text
-from wg_dask.runtime.errors import DTypeError
+from wg_dask.runtime.config import settings
+from wg_dask.runtime.errors import BudgetError, DTypeError, FileFormatError
 from wg_dask.runtime.node import Node
+from wg_dask.runtime.schedule import fetch
 
 USUAL_COLUMNS = 4
+VERTEX_BYTES = 24
+"""The least that a build needs at once for each vertex."""
 
 
 def read_edges(
@@ -72,6 +81,8 @@ def read_edges(
     else:
         vertex_pieces, vertices = (), files.vertices if vertices is None else vertices
 
+    if isinstance(vertices, range) and vertices is files.vertices:
+        _check_room(path, len(vertices))
     listed = None if vertices is None else load_vertices(vertices)
     edges, in_file = _Loaded.read(files.pieces, recipe.names), _Loaded.read(vertex_pieces, None)
     id_types = [*edges.types(SRC), *edges.types(DST), *in_file.types(ID)]
@@ -79,7 +90,34 @@ def read_edges(
     chunks = edges.settle([SRC, DST] if text_ids else [])
     listed = listed or in_file.settle([ID] if text_ids else []) or None
     files.check_rows(sum(chunk.spec.rows.hi for chunk in chunks))
-    return Graph(build(chunks, listed, recipe))
+    g = build(chunks, listed, recipe)
+    if text_ids and isinstance(files.pieces[0], TextPiece) and (twins := fetch([g.ids], _twins)[0]):
+        raise FileFormatError(
+            f"{path}: the id {twins[0]!r} is written in two Unicode forms, {twins[0]!a} and {twins[1]!a}, "
+            "which would be two vertices; normalise the text to one form, such as NFC"
+        )
+    return Graph(g)
+
+
+def _check_room(path: Paths, vertices: int) -> None:
+    """A size line can claim more vertices than fit, and listing them all would take minutes."""
+    where, need = settings(), vertices * VERTEX_BYTES
+    if need > max(where.host_memory, where.device_memory):
+        raise BudgetError(
+            f"{path} declares {vertices:,} vertices, which need at least {format_bytes(need)}, but the host budget "
+            f"is {format_bytes(where.host_memory)}: raise wg-dask.host-memory (--host-memory)"
+        )
+
+
+def _twins(ids: Table) -> list[str]:
+    """Ids that look the same, as one has an accented letter where another has a letter and an accent."""
+    labels = ids[VALUE].labels
+    strings = labels.arrow() if labels else pa.array([], pa.string())
+    strings = strings.filter(pc.invert(pc.string_is_ascii(strings)))
+    plain = pc.utf8_normalize(strings, "NFD")
+    counts = pc.value_counts(plain)
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    return strings.filter(pc.is_in(plain, repeated[:1])).to_pylist()
 
 
 def read_ids(path: Paths, as_text: bool, storage_options: Mapping[str, Any] | None) -> Any:
