@@ -12,11 +12,13 @@ from wg_dask.graph.look_up import as_ids, flagged, null_below_zero
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame
 from wg_dask.ops.counts import whole_number
+from wg_dask.runtime.progress import progress
 
 LEVEL = np.int64(1 << 32)
 """A label is a depth times this, plus one more than the predecessor's position. So the least label is the answer."""
 
 
+@progress("bfs")
 def bfs(g: Graph, source: Any, direction: str = "out", max_depth: int | None = None) -> Any:
     """How many edges lie between each vertex and the nearest source. It runs when called.
 

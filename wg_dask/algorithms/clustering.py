@@ -8,8 +8,10 @@ from wg_dask.graph.intersect import sum_triangles
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.symmetric import simple
 from wg_dask.graph.vertex_maps import assign, finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("clustering")
 def clustering(g: Graph) -> Any:
     """The share of the possible edges among a vertex's neighbours that exist. It runs when called.
 

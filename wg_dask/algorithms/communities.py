@@ -88,7 +88,7 @@ def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True,
         return assign(g, **{key: where(moves, vertex("best"), vertex(key))}, gained=gained.sum())
 
     unit = GAIN_UNIT * max(search.resolution, 1)
-    return take_turns(with_volumes(g, key), turn, search.seed, search.tol / unit, most, may_move)
+    return take_turns(with_volumes(g, key), turn, search.seed, search.tol / unit, most, may_move, unit)
 
 
 def descend(g: GraphState, w: Expr, search: Search, grouping: Grouping) -> GraphState:

@@ -6,8 +6,10 @@ from wg_dask.graph.components import connect
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids
 from wg_dask.graph.vertex_maps import finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("components")
 def connected_components(g: Graph) -> Any:
     """The sets of vertices that edges connect, in either direction. It runs when called.
 

@@ -7,8 +7,10 @@ from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.symmetric import simple
 from wg_dask.graph.vertex_maps import finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("core-number")
 def core_number(g: Graph) -> Any:
     """The largest k for which a vertex is in a subgraph whose degrees are all k or more. It runs when called.
 

@@ -12,8 +12,10 @@ from wg_dask.graph.iteration import iterate
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("hits")
 def hits(g: Graph, tol: float = 1e-8, max_iter: int = 1000, weight: str | None = "weight") -> Any:
     """Kleinberg's scores: a good hub points to good authorities, and the reverse. It runs when called.
 

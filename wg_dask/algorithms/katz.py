@@ -12,11 +12,13 @@ from wg_dask.graph.iteration import iterate
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame, read_total
+from wg_dask.runtime.progress import progress
 
 USUAL_ALPHA = 0.1
 SAFE_SHARE = 0.85
 
 
+@progress("katz")
 def katz(
     g: Graph,
     alpha: float | None = None,

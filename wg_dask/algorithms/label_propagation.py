@@ -16,8 +16,10 @@ from wg_dask.graph.state import GraphState
 from wg_dask.graph.symmetric import both_ways
 from wg_dask.graph.vertex_maps import assign, finished_frame, read_total
 from wg_dask.ops.counts import whole_number
+from wg_dask.runtime.progress import progress
 
 
+@progress("label-propagation")
 def label_propagation(g: Graph, max_iter: int = 10) -> Any:
     """Communities, by having every vertex at once take its neighbours' commonest label. It runs when called.
 
@@ -52,9 +54,11 @@ def label_propagation(g: Graph, max_iter: int = 10) -> Any:
         return assign(state, community=label, changed=(label != vertex("community")).sum())
 
     rounds = islice(sweeps(assign(state, community=position().astype(np.int32)), vote), max_iter)
-    for state in rounds:
-        if not read_total(state, "changed"):
-            break
+    with progress("label-propagation", max_iter, "rounds") as step:
+        for state in rounds:
+            step(changed=(changed := read_total(state, "changed")))
+            if not changed:
+                break
     return finished_frame(as_ids(state, "community"), "label-propagation", ["community"])
 
 

@@ -13,10 +13,12 @@ from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame
+from wg_dask.runtime.progress import progress
 
 WITHIN = src("community") == dst("community")
 
 
+@progress("leiden")
 def leiden(
     g: Graph,
     seed: int | None = 0,

@@ -8,8 +8,10 @@ from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.look_up import as_ids, look_up
 from wg_dask.graph.scatter import reduce_by_position
 from wg_dask.graph.vertex_maps import assign, finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("louvain")
 def louvain(
     g: Graph,
     seed: int | None = 0,

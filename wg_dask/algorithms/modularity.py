@@ -14,8 +14,10 @@ from wg_dask.graph.per_vertex import reduce_graph, reduce_per_vertex
 from wg_dask.graph.scatter import reduce_at_destinations, reduce_by_position
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, read_total
+from wg_dask.runtime.progress import progress
 
 
+@progress("modularity")
 def modularity(g: Graph, communities: Any, resolution: float = 1.0, weight: str | None = "weight") -> float:
     """The share of the weight that lies within communities, less the share that chance would put there.
 
@@ -43,9 +45,13 @@ def modularity(g: Graph, communities: Any, resolution: float = 1.0, weight: str 
     state = state_of(g)
     if not state.num_vertices:
         return 0.0
+    return quality(*labelled(state, communities), resolution, weight)
+
+
+def labelled(g: GraphState, communities: Any) -> tuple[GraphState, Expr]:
+    """The graph with a ``communities`` argument as a property, and that property."""
     named = isinstance(communities, str)
-    state, label = (state, state.resolve(vertex(communities))) if named else joined(state, communities, "communities")
-    return quality(state, label, resolution, weight)
+    return (g, g.resolve(vertex(communities))) if named else joined(g, communities, "communities")
 
 
 def with_degrees(g: GraphState, w: Expr) -> tuple[GraphState, Expr, Expr]:

@@ -13,8 +13,10 @@ from wg_dask.graph.iteration import iterate
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, vertex_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("pagerank")
 def pagerank(
     g: Graph,
     alpha: float = 0.85,

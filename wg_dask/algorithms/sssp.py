@@ -14,8 +14,10 @@ from wg_dask.graph.look_up import as_ids, flagged, null_below_zero
 from wg_dask.graph.scatter import reduce_at_destinations
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, computed, finished_frame, read_total
+from wg_dask.runtime.progress import progress
 
 
+@progress("sssp")
 def sssp(g: Graph, source: Any, weight: str | None = "weight") -> Any:
     """The length of the shortest path to each vertex from any source. It runs when called.
 

@@ -6,8 +6,10 @@ from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.intersect import sum_triangles
 from wg_dask.graph.symmetric import simple
 from wg_dask.graph.vertex_maps import finished_frame
+from wg_dask.runtime.progress import progress
 
 
+@progress("triangles")
 def triangles(g: Graph) -> Any:
     """How many pairs of a vertex's neighbours are neighbours themselves. It runs when called.
 

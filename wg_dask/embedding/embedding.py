@@ -18,8 +18,10 @@ from wg_dask.ops.counts import whole_number
 from wg_dask.ops.interchange import take
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, DTypeError, NotFoundError
 from wg_dask.runtime.files import Location
+from wg_dask.runtime.progress import progress
 from wg_dask.tensor import creation
 from wg_dask.tensor.access import View
+from wg_dask.tensor.card import table_card
 from wg_dask.tensor.collection import TableCollection
 from wg_dask.tensor.creation import Source
 from wg_dask.tensor.description import Description, partition_plan
@@ -152,6 +154,7 @@ class Embedding(TableCollection):
         saved = checkpoint.read_wholegraph(place, dim, dtype, optimizer, rows)
         return cls._load(saved, Placement(location, sharing, npartitions), cache, place)
 
+    @progress("save")
     def save(self, path: Any, extra: bytes | None = None, storage_options: Options = None) -> None:
         """Write the table, the optimizer and its states, and the caller's ``extra`` bytes, in one atomic save.
 
@@ -173,6 +176,7 @@ class Embedding(TableCollection):
             checkpoint.save(folder, self._view, self._state_views(), notes)
         self._saved_at(folder)
 
+    @progress("save")
     def to_wholegraph(self, prefix: Any, parts: int | None = None, storage_options: Options = None) -> None:
         """Write WholeGraph's checkpoint files: by default, one part for each shard."""
         with self._lock:
@@ -280,6 +284,10 @@ class Embedding(TableCollection):
     def __repr__(self) -> str:
         notes = [repr(self._table).removeprefix("<Tensor: ")[:-1], self._optimizer, self.cache]
         return "<Embedding: closed>" if self._closed else f"<Embedding: {'; '.join(map(str, filter(None, notes)))}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"optimizer": self._optimizer, "cache": self.cache}
+        return table_card("Embedding", self._view, facts, self._states, self._closed)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._view.whole.is_local:

@@ -20,6 +20,7 @@ from wg_dask.ops.shuffle import KEY
 from wg_dask.ops.types import common_type, describe, is_number
 from wg_dask.runtime.errors import ArgumentError, DataError, DTypeError, LimitError
 from wg_dask.runtime.node import Node
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.schedule import send_home
 
 MOST_PARTITIONS = 100_000
@@ -69,6 +70,7 @@ def load_vertices(vertices: Any) -> list[Node]:
     return load_frame(vertices, {ID: ID} | {str(name): name for name in column_names(vertices)})
 
 
+@progress("build")
 def build(chunks: list[Node], vertices: list[Node] | None, recipe: Recipe, cudf: bool = False) -> GraphState:
     """The graph of some chunks of edges. It empties the list, so that each chunk goes once it is used."""
     chunks[:], vertices = _in_one_type(chunks, vertices, recipe.names)

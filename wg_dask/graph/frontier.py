@@ -24,6 +24,7 @@ from wg_dask.ops.table import Column, Table
 from wg_dask.ops.types import storage_dtype
 from wg_dask.runtime.block import Block
 from wg_dask.runtime.node import Node
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import store
 from wg_kernels.codegen import Code
@@ -221,9 +222,11 @@ def spread(
     left = PATIENCE + (g.num_arcs >> 22) if len(tiles(own)) > 1 and g.num_arcs and fits else sys.maxsize
     advance = _stepper(own, tiles(own), tiles(opposite) if opposite else (), side, offers)
     walk, ended = begin_walk(g.tables[prop.table], column=prop.column, bound=bound), False
-    while not ended:
-        if not left:
-            advance, left = _stepper(own, recut(own, [0, g.num_arcs], names), (), side, offers), sys.maxsize
-        walk, steps = advance(walk, left)
-        ended, left = fetch([walk], _progress, "spreading")[0][1], left - steps
+    with progress("spreading", unit="rounds") as step:
+        while not ended:
+            if not left:
+                advance, left = _stepper(own, recut(own, [0, g.num_arcs], names), (), side, offers), sys.maxsize
+            walk, steps = advance(walk, left)
+            ended, left = fetch([walk], _progress)[0][1], left - steps
+            step()
     return g.with_table(end_walk(walk, name=name, dtype=dtype))

@@ -11,6 +11,7 @@ import numpy as np
 from wg_dask.graph import derive, exchange, storage
 from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.build import Recipe, build, load_vertices
+from wg_dask.graph.card import graph_card
 from wg_dask.graph.collection import GraphCollection
 from wg_dask.graph.edge_frame import edge_frame
 from wg_dask.graph.expressions import ID, Expr, count, position, where
@@ -30,6 +31,7 @@ from wg_dask.ops.operator import persist, spread
 from wg_dask.runtime.config import current_client, settings
 from wg_dask.runtime.errors import DTypeError, PositionError
 from wg_dask.runtime.files import Location
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.ranks import Lent
 from wg_dask.runtime.schedule import on_cluster, send_home
 from wg_kernels.targets import get_target
@@ -51,6 +53,7 @@ class Graph(GraphCollection):
     _edges: tuple[Any, Any] = (None, None)
 
     @classmethod
+    @progress("build")
     def from_edges(
         cls,
         frame: Any,
@@ -98,6 +101,7 @@ class Graph(GraphCollection):
         return cls(build(load_frame(frame, recipe.names), listed, recipe, is_cudf(frame)))
 
     @classmethod
+    @progress("build")
     def from_csr(cls, indptr: Any, indices: Any, weights: Any = None, npartitions: int | None = None) -> "Graph":
         """Build a directed graph on the ids ``0 .. len(indptr) - 2`` from NumPy, CuPy or Dask arrays.
 
@@ -206,6 +210,7 @@ class Graph(GraphCollection):
         g.num_edges = num_edges
         return g
 
+    @progress("save")
     def save(self, path: Any, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the graph, with its properties and without filtered edges, to a folder or an fsspec URL.
 
@@ -221,6 +226,9 @@ class Graph(GraphCollection):
         notes = [f"{what} {', '.join(names)}" for what, names in lists.items() if names]
         kind = ("directed" if g.directed else "undirected") + ("" if g.mask is None else ", filtered")
         return f"<Graph: {'; '.join([', '.join([kind, *sizes]), *notes])}>"
+
+    def _repr_html_(self) -> str:
+        return graph_card(self._state, vars(self).get("num_edges"))
 
     @property
     def directed(self) -> bool:
@@ -308,6 +316,7 @@ class Graph(GraphCollection):
             raise PositionError(f"positions has {outside[0]}, but the graph has {self.num_vertices} vertices")
         return _like(positions, ids_at(self._state.ids, rows.ravel()).reshape(rows.shape))
 
+    @progress("join")
     def join(self, frame: Any, on: Any = ID, fill_value: Any = None) -> "Graph":
         """The graph with a frame's other columns as vertex properties, replacing any of the same names.
 
@@ -347,6 +356,7 @@ class Graph(GraphCollection):
         """
         return Graph(derive.filtered(self._state, condition))
 
+    @progress("subgraph")
     def subgraph(self, ids: Any) -> "Graph":
         """A new graph of these vertices and the edges among them, with their properties and attributes.
 
@@ -359,6 +369,7 @@ class Graph(GraphCollection):
         """
         return Graph(derive.induced(self._state, ids))
 
+    @progress("build")
     def to_undirected(self, duplicates: str | None = None) -> "Graph":
         """A new graph in which each edge runs both ways. ``duplicates`` is as in `from_edges`.
 

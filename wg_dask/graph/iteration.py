@@ -48,7 +48,7 @@ def iterate(
     due, watched = (1 if tol else MOST_UNWATCHED), (0, math.inf)
     has_one_worker = len(settings().workers) == 1
     states = _planned_anew(g, sweep) if plain else sweeps(g, sweep)
-    with progress(label, max_iter, "sweep") as step:
+    with progress(label, None if tol else max_iter, "sweeps") as step:
         for done in range(1, max_iter + 1):
             g = next(states)
             is_due, last = done >= min(due, max_iter), g.tables[g.totals["change"].table]
@@ -62,7 +62,7 @@ def iterate(
                 step()
                 continue
             change = read_total(g, "change")
-            step(change=change)
+            step(residual=change, tol=tol)
             if change < tol:
                 return g
             due, watched = done + (1 if plain else _unwatched(watched, (done, change), tol)), (done, change)

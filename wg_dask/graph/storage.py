@@ -36,7 +36,7 @@ def save(g: GraphState, folder: Location, num_edges: int) -> None:
             write_table(g.tables[p.table], file=data / f"vertex-{i:03}.bin", names={name: p.column}, extras=[])
             for i, (name, p) in enumerate(g.properties.items())
         ]
-        entries = fetch([*properties, *parts], same, "saving")
+        entries = fetch([*properties, *parts], same, "writing")
         manifest |= {"directed": g.directed, "num_vertices": g.num_vertices, "num_edges": num_edges}
         manifest |= {"vertices": entries[: len(properties)], "partitions": entries[len(properties) :]}
 

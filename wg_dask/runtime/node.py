@@ -14,6 +14,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ResourceError
+from wg_dask.runtime.phases import task_name
 
 T = TypeVar("T")
 PENDING: Any = object()
@@ -39,7 +40,7 @@ class Node:
         home: str | None = None,
     ) -> None:
         self.name = name
-        self.key: Any = f"{name}-{_process}{next(_serial):012x}"
+        self.key: Any = f"{task_name(name)}-{_process}{next(_serial):012x}"
         self.spec, self.function, self.inputs, self.value = spec, function, tuple(inputs), PENDING
         self.home = home
         """The worker that should run it."""

@@ -1,6 +1,7 @@
 """Run nodes now, on the cluster if there is one and on Dask's local scheduler if not."""
 
 import functools
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -15,6 +16,7 @@ from dask.task_spec import TaskRef
 from wg_dask.runtime.config import current_client
 from wg_dask.runtime.errors import ResourceError
 from wg_dask.runtime.node import CLUSTER_GONE, Node, Step, ancestry, lower, same, steps
+from wg_dask.runtime.phases import in_span, task_name
 from wg_dask.runtime.progress import progress
 
 
@@ -22,7 +24,8 @@ def start(nodes: Sequence[Node], label: str | None = None) -> None:
     """Compute the nodes and keep their results. On a cluster this returns without waiting."""
     nodes = [node for node in nodes if node.pending]
     if client := _client_for(nodes):
-        _submit(client, nodes)
+        with progress(label), in_span():
+            _submit(client, nodes)
     elif nodes:
         for node, value in zip(nodes, _compute_here(nodes, label), strict=True):
             node.settle(value)
@@ -37,7 +40,9 @@ def start_as_one_task(node: Node) -> None:
     given = [*dict.fromkeys(other for step in plan for other in step.inputs if other not in made)]
     places = {other: i for i, other in enumerate([*given, *made])}
     calls = [(step.function, [places[other] for other in step.inputs]) for step in plan]
-    node.settle(client.submit(functools.partial(_in_turn, calls), *(other.value for other in given), key=node.key))
+    with in_span():
+        future = client.submit(functools.partial(_in_turn, calls), *(other.value for other in given), key=node.key)
+    node.settle(future)
 
 
 def _in_turn(calls: Sequence[tuple[Callable[..., Any], Sequence[int]]], *given: Any) -> Any:
@@ -52,14 +57,16 @@ def _in_turn(calls: Sequence[tuple[Callable[..., Any], Sequence[int]]], *given: 
 
 def fetch(nodes: Sequence[Node], read: Callable[[Any], Any], label: str | None = None) -> list[Any]:
     """Compute the nodes, and bring ``read(result)`` of each, which should be small, to the caller."""
-    start(nodes, label)
     client = current_client()
-    if client is None or not any(isinstance(node.value, TaskRef) for node in nodes):
+    if client is None or not any(node.pending or isinstance(node.value, TaskRef) for node in nodes):
+        start(nodes, label)
         return [read(node.value) for node in nodes]
     from distributed import as_completed
 
-    futures = [client.submit(read, node.value, pure=False) for node in nodes]
-    with progress(label, len(futures)) as step:
+    with progress(label, len(nodes), "tasks") as step:
+        start(nodes)
+        with in_span():
+            futures = [client.submit(read, n.value, key=f"{task_name('report')}-{uuid.uuid4().hex}") for n in nodes]
         for future in as_completed(futures):
             if future.status != "finished":
                 future.result()
@@ -111,7 +118,7 @@ def value_without_scheduler(nodes: Sequence[Node]) -> list[Any] | None:
 
 
 def _compute_here(nodes: Sequence[Node], label: str | None) -> Sequence[Any]:
-    with progress(label, len(steps(nodes)) if label else 0) as tick:
+    with progress(label, len(steps(nodes)) if label else 0, "tasks") as tick:
         # Handing a lone task to a thread costs more than a small graph's whole sweep.
         if values := value_without_scheduler(nodes):
             return values

@@ -66,7 +66,7 @@ def aggregate_neighbors(
     most_arcs = max(1, room // (INDEX_BYTES + width * (1 if is_near else 8)))
     indptr = index.topology.indptr.read()
     blocks = list(_blocks(indptr, max(1, room // (INDEX_BYTES + 24 * width)), most_arcs))
-    with progress("aggregating", len(blocks), "block") as tick:
+    with progress("aggregating", len(blocks), "blocks") as tick:
         for first, last in blocks:
             with index.working_on(target):
                 offsets, start = target.asarray(indptr[first : last + 1] - indptr[first]), int(indptr[first])

@@ -27,6 +27,7 @@ BATCH_BYTES, BATCH_BYTES_PER_VERTEX = 1 << 23, 16
 """A batch's gradients take up to the larger of these."""
 
 
+@progress("node2vec")
 def node2vec(
     g: Graph,
     dim: int = 128,
@@ -93,7 +94,7 @@ def node2vec(
     size = max(1, min(max(count // 32, LEAST_WALKS), most))
     learner = index.target if 4 * size * columns * dim <= index.settings.device_memory // 8 else machine.cpu()
     tile, steps = max(1, index.workspace // (32 * columns * max(dim, columns))), walks * -(-count // size)
-    with progress("node2vec", steps, "batch") as tick:
+    with progress("training", steps, "batches") as tick:
         for step, batch in enumerate(_batches(index, walks, length, steering, seed, size)):
             with index.working_on(learner):
                 rows = learner.asarray(batch)

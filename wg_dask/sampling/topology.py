@@ -21,6 +21,7 @@ from wg_dask.ops.table import Table
 from wg_dask.ops.types import describe, is_number
 from wg_dask.runtime.errors import DataError, DTypeError
 from wg_dask.runtime.node import Node
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import DEVICE
 from wg_dask.tensor.access import View
@@ -78,6 +79,7 @@ def gather_runs(view: View, target: Target, starts: Array, sizes: Array) -> Arra
     return view.gather(places + (starts - ends + sizes)[xp.searchsorted(ends, places, side="right")])
 
 
+@progress("indexing")
 def build_topology(g: GraphState, inward: bool, weight: str | None) -> Topology:
     if weight is not None and _has_zero_weight(g, weight):
         positive = g.resolve(edge(weight) > 0)

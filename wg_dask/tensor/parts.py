@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from wg_dask.ops.input_files import File, find_files
 from wg_dask.ops.interchange import as_bytes
 from wg_dask.runtime.errors import ArgumentError, FileFormatError, MissingFileError
 from wg_dask.runtime.files import PARTIAL, Location
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.remote import Request
 from wg_dask.tensor.access import Versions, View
 from wg_dask.tensor.description import partition_plan
@@ -106,15 +107,22 @@ def write_parts(
     view: View, offsets: Sequence[int], files: Sequence[Location], versions: Versions, stored: bool = False
 ) -> None:
     """Write the rows between each two offsets to a file. The home of a part's first row writes it."""
-    requests = []
-    for (start, stop), file in zip(pairwise(offsets), files, strict=True):
-        rows = view.between(start, stop)
-        home = next((share.home for share in view.whole.shares(rows.window)), 0)
-        requests.append(Request(_write, (view.whole.shard(home), rows, file, versions, stored)))
-    view.whole.ask(requests)
+    requests, is_local = [], view.whole.is_local
+    # Workers answer only when they have finished, so their rows cannot be counted on the way.
+    with progress("writing", view.window.rows, "rows" if is_local else None) as step:
+        for (start, stop), file in zip(pairwise(offsets), files, strict=True):
+            rows = view.between(start, stop)
+            home = next((share.home for share in view.whole.shares(rows.window)), 0)
+            arguments = view.whole.shard(home), rows, file, versions, stored, step if is_local else None
+            requests.append(Request(_write, arguments))
+        view.whole.ask(requests)
 
 
-def _write(home: object, view: View, file: Location, versions: Versions, stored: bool) -> None:
+def _write(
+    home: object, view: View, file: Location, versions: Versions, stored: bool, step: Callable[[int], None] | None
+) -> None:
     with file.writing() as stream:
         for start, stop in view.pieces():
             stream.write(as_bytes(view.between(start, stop).read(versions, stored)).data)
+            if step:
+                step(stop - start)

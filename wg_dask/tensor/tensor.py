@@ -10,10 +10,12 @@ from wg_dask.ops.counts import whole_number
 from wg_dask.ops.spec import Layout, TensorSpec
 from wg_dask.runtime.errors import ArgumentError, ResourceError
 from wg_dask.runtime.files import Location
+from wg_dask.runtime.progress import progress
 from wg_dask.runtime.remote import Held
 from wg_dask.runtime.store import DEVICE
 from wg_dask.tensor import creation, lazy, storage
 from wg_dask.tensor.access import View
+from wg_dask.tensor.card import table_card
 from wg_dask.tensor.collection import TableCollection
 from wg_dask.tensor.description import LAYOUTS, Description, narrow
 from wg_dask.tensor.parts import find_rows, write_part_sets
@@ -155,10 +157,12 @@ class Tensor(TableCollection):
         """Open a tensor that `save` wrote. Writing to it never changes what was saved."""
         return cls(storage.open_tensor(Location.of(path, storage_options), Placement(location, sharing, npartitions)))
 
+    @progress("save")
     def save(self, path: Any, storage_options: Options = None) -> None:
         """Write the tensor to a folder or an fsspec URL. The save is atomic, also over an earlier one."""
         storage.save(self._view, Location.of(path, storage_options))
 
+    @progress("save")
     def to_wholegraph(self, prefix: Any, parts: int | None = None, storage_options: Options = None) -> None:
         """Write WholeGraph's raw files: by default, one part for each shard."""
         write_part_sets(Location.of(prefix, storage_options), {"": self._view}, parts)
@@ -274,6 +278,10 @@ class Tensor(TableCollection):
         place = f"on the {self.location}, {self.npartitions} shard{'s' * (self.npartitions > 1)}"
         shape = " x ".join(f"{dim:,}" for dim in self.shape)
         return f"<Tensor: {shape} {self.dtype}{stored}, {place if self._view.whole.homes else 'closed'}>"
+
+    def _repr_html_(self) -> str:
+        view_of = None if self._root is None else f"{self._root.shape} at {self.offset}"
+        return table_card("Tensor", self._view, {"view of": view_of})
 
     def __reduce__(self) -> tuple[Any, ...]:
         """On a cluster, a handle to the same rows. Otherwise a copy of the values."""
