@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from wg_dask import plot as plot
     from wg_dask import primitives as primitives
     from wg_dask.algorithms.bfs import bfs as bfs
     from wg_dask.algorithms.clustering import clustering as clustering
@@ -91,8 +92,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("wg_dask.runtime.machine").version()
-    if name == "primitives":
-        return importlib.import_module("wg_dask.primitives")
+    if name in ("plot", "primitives"):
+        return importlib.import_module(f"wg_dask.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'wg_dask' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"wg_dask.{_HOMES[name]}"), name)

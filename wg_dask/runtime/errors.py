@@ -65,6 +65,12 @@ class ResourceError(WgError, RuntimeError):
     code = "no-resource"
 
 
+class MissingPackageError(WgError, ImportError):
+    """An optional package that the call needs is not installed."""
+
+    code = "missing-package"
+
+
 class BudgetError(WgError, MemoryError):
     """A step cannot be cut small enough for the memory budget."""
 
