@@ -1,8 +1,10 @@
 import json
+import re
 import sys
 
 import pandas as pd
 import pytest
+from dask.utils import parse_bytes
 
 import wg_dask as wg
 from tests.support import data_file, l1_distance, networkx_ranks, run_python
@@ -123,11 +125,17 @@ def test_progress_shows_when_work_is_long_and_it_is_wanted(run, monkeypatch):
     assert run("pagerank", *PAYMENTS)[2] == ""
 
 
-def test_the_demo_finds_its_planted_communities(run):
-    status, out, errors = run("demo", "--edges", 20_000)
-    assert (status, errors) == (0, "")
-    flows = [list(map(float, line.split()[2:])) for line in out.split("==")[2].splitlines() if line.startswith("team")]
-    assert [row.index(max(row)) for row in flows] == [0, 1, 2, 3]
+def test_the_demo_finds_its_planted_communities_within_a_budget_smaller_than_its_edges():
+    edges, tour = 300_000, "import sys; sys.modules['torch'] = None; from wg_dask.cli.main import main; main()"
+    done = run_python("-c", tour, "demo", "--edges", edges, "--device", "cpu")
+    assert (done.returncode, done.stderr) == (0, "")
+    steps = done.stdout.split("==")
+    for table in (steps[3], steps[5]):
+        rows = [list(map(float, row)) for row in re.findall(r"^team \d +(\S+) +(\S+) +(\S+) +(\S+)$", table, re.M)]
+        assert [row.index(max(row)) for row in rows] == [0, 1, 2, 3]
+    assert int(re.search(r"in the same team.* (\d+)%", done.stdout)[1]) > 90
+    sizes = {name: parse_bytes(size) for name, size in re.findall(r"^(.+): (.+B)$", steps[-1], re.M)}
+    assert sizes["host peak"] <= sizes["host budget"] < 8 * edges < sizes["disk to host"]
 
 
 def test_importing_the_package_loads_nothing_heavy():

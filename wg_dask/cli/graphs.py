@@ -34,10 +34,10 @@ def info(folder: str, **options: Any) -> None:
 
 
 @click.command()
-@click.option("--edges", type=click.IntRange(100, 10**9), default=2_000_000, show_default=True)
+@click.option("--edges", type=click.IntRange(100, 10**9), default=3_000_000, show_default=True)
 @runs_on_dask
 def demo(edges: int) -> None:
-    """Make a graph with planted communities, and run the package on it."""
+    """Run the whole pipeline on a made-up graph, by default under a budget smaller than its edges."""
     from wg_dask.demo import run
 
     run(edges, click.echo)
