@@ -28,6 +28,11 @@ assert abs(ranks["pagerank"].sum() - 1) < 1e-4 and ranks["pagerank"].idxmax() ==
 assert hit_rate > 0.5 and abs(trained - 1) < 0.05
 """,
     "training-a-gnn": "assert alone < 0.6 < 0.9 < accuracy and losses[-1] < losses[0] / 4",
+    "writing-an-operator": """
+assert np.abs(centres - planted).max() < 0.02 and sizes.tolist() == np.bincount(truth).tolist()
+assert len(far) and far.tolist() == np.flatnonzero(((data - centres[truth]) ** 2).sum(axis=1) > 55).tolist()
+assert verdict.startswith("centred gives one answer")
+""",
 }
 
 
