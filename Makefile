@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/wg-dask demo
@@ -17,9 +17,11 @@ lint: $(VENV)/.installed-test,nvrtc
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-test,nvrtc
+	$(BIN)/python docs/make_api.py
+
 bench: $(VENV)/.installed-test,bench
-	$(BIN)/python -m tests.benchmarks.cpu
-	$(BIN)/python -m tests.benchmarks.algorithms
+	$(BIN)/python -m tests.benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

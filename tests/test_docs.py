@@ -43,3 +43,20 @@ def test_the_first_operator_keeps_to_an_eighth_of_its_input(device, workers, req
     assert (step.name, step.device) == ("within", device)
     assert 0 < step.bound <= made["plan"].budget == data.nbytes // 8
     assert 0 < wg.memory_stats()[tier]["peak"] <= data.nbytes // 8
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    pytest.importorskip("torch_geometric")
+    maker = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert maker["page"]() == maker["PAGE"].read_text(), "run make docs"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

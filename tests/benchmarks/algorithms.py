@@ -1,16 +1,21 @@
-"""The algorithms on the CPU, beside their peers: ``python -m tests.benchmarks.algorithms [scale [row ...]]``."""
+"""Algorithms.
+
+A million vertices. Components and Louvain run on the distinct undirected edges, against the faster of NetworKit's two
+component methods and its PLM. Our BFS also finds predecessors and makes a frame. Most rows of other shapes than R-MAT
+are one timed run.
+"""
 
 import sys
 
 import dask
-import graphblas as gb
 import networkit as nk
 import numpy as np
 import scipy.sparse
 
 import wg_dask as wg
-from tests.benchmarks.algorithms_graphs import SHAPES, planted
+from tests.benchmarks import peers
 from tests.benchmarks.harness import Report, race, rmat
+from tests.benchmarks.shapes import SHAPES, planted
 
 LONG = ("path", "grid")
 
@@ -57,16 +62,7 @@ def bfs(report, shape, src, dst, vertices, targets):
     for directed in (True, False) if shape == "R-MAT" else (False,):
         g = wg.Graph.from_edges({"src": src, "dst": dst}, directed=directed, vertices=range(vertices)).persist()
         ends = (src, dst) if directed else (np.r_[src, dst], np.r_[dst, src])
-        matrix = gb.Matrix.from_coo(*ends, True, nrows=vertices, ncols=vertices)
-
-        def graphblas(source, matrix=matrix):
-            levels, frontier = gb.Vector(np.int32, vertices), gb.Vector.from_coo([source], True, size=vertices)
-            for level in range(vertices):
-                levels(frontier.S) << level
-                frontier(~levels.S, replace=True) << frontier.vxm(matrix, "any_pair")
-                if not frontier.nvals:
-                    break
-            return levels.to_dense(-1)
+        graphblas = peers.bfs(*ends, vertices)
 
         def calls(round_, g=g, graphblas=graphblas):
             source = int(np.random.default_rng(round_).choice(src))

@@ -1,4 +1,8 @@
-"""The algorithms on the GPU, in keyed passes: ``python -m tests.benchmarks.algorithms_gpu [scale [name ...]]``."""
+"""Algorithms, in keyed passes.
+
+An undirected, weighted graph. Each time is the whole call into a pandas frame: the median of five under 0.3 s, and
+otherwise one run. A pass is the sum of `w * x[dst]` by 1,000 source keys on that graph.
+"""
 
 import statistics
 import sys
@@ -8,8 +12,8 @@ import dask
 import numpy as np
 
 import wg_dask as wg
-from tests.benchmarks.algorithms_graphs import SHAPES
-from tests.benchmarks.harness import rmat, timed
+from tests.benchmarks.harness import ms, rmat, show, timed
+from tests.benchmarks.shapes import SHAPES
 
 SWEEPS = 20
 wait = cp.cuda.Device().synchronize
@@ -94,8 +98,8 @@ def measure(shape, case, names):
         if name == "keyed":
             one_pass = seconds
         rate = case.g.num_edges / seconds / 1e9
-        figures = f"{seconds * 1e3:.1f} ms | first {times[0] * 1e3:.0f} ms | {rate:.3f} G edges/s"
-        print(f"{shape} | {name} | {figures} | {seconds / one_pass:.1f} passes | {note}", flush=True)
+        figures = {"ms": ms(seconds), "first call": ms(times[0]), "G edges/s": f"{rate:.3f}"}
+        show({"graph": shape, "algorithm": name, **figures, "passes": f"{seconds / one_pass:.1f}", "note": note})
 
 
 def _finish(result):

@@ -1,11 +1,13 @@
-"""From Parquet to PageRank in bounded RAM, on the CPU: ``python -m tests.benchmarks.bounded [edges]``."""
+"""Beyond host memory.
+
+From Parquet to converged PageRank on up to 5 M vertices, each run in fresh processes. Workers are limited to 1.5 GB.
+"""
 
 import multiprocessing
 import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -13,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import wg_dask as wg
-from tests.benchmarks.harness import rmat, timed
+from tests.benchmarks.harness import peak_bytes, rmat, show, timed
 
 SCALE, FILE_EDGES, BUDGET = 23, 25_000_000, "512MB"
 
@@ -23,21 +25,15 @@ def write_file(folder, index):
     pq.write_table(pa.table({"src": src.astype(np.int64), "dst": dst.astype(np.int64)}), f"{folder}/{index}.parquet")
 
 
-def peak_bytes():
-    """This process's most resident memory, mapped files included."""
-    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-
-
 def job(files, budget):
     with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": budget, "wg-dask.progress": False}):
         built, g = timed(lambda: wg.read_edges(files))
         ranked, ranks = timed(lambda: wg.pagerank(g).compute()["pagerank"].to_numpy())
-    print(f"{g!r}, budget {budget} | build {built:.1f} s | PageRank {ranked:.1f} s", end=" | ", flush=True)
-    return ranks
+    return ranks, {"edges": f"{g.num_edges:,}", "build s": f"{built:.1f}", "PageRank s": f"{ranked:.1f}"}
 
 
 def alone(files, budget):
-    return job(files, budget), [peak_bytes()]
+    return *job(files, budget), [peak_bytes()]
 
 
 def on_two_workers(files, budget):
@@ -46,9 +42,9 @@ def on_two_workers(files, budget):
     options = {"memory_limit": "1.5GB", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         processes = client.run(os.getpid)
-        ranks = job(files, budget)
+        done = job(files, budget)
         assert client.run(os.getpid) == processes, "a worker was killed"
-        return ranks, list(client.run(peak_bytes).values())
+        return *done, list(client.run(peak_bytes).values())
 
 
 def main(edges=200_000_000):
@@ -57,8 +53,9 @@ def main(edges=200_000_000):
 
     def run(how, files, budget):
         with fresh(1) as pool:
-            ranks, peaks = pool.submit(how, files, budget).result()
-        print(f"{how.__name__}: peak resident {', '.join(f'{peak / 1e9:.2f} GB' for peak in peaks)}", flush=True)
+            ranks, figures, peaks = pool.submit(how, files, budget).result()
+        resident = " and ".join(f"{peak / 1e9:.2f}" for peak in peaks)
+        show({"processes": len(peaks), "host budget": budget or "default", **figures, "peak resident GB": resident})
         return ranks, max(peaks)
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
-"""Workers on one machine: python -m tests.benchmarks.cluster [sweeps client scaling | peer]
+"""Workers on one machine.
 
-``peer`` needs a GPU. The others run on the CPU.
+The cluster is on loopback. [Scaling](scaling.md) explains the model.
 """
 
 import statistics
@@ -14,6 +14,7 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 import wg_dask as wg
+from tests.benchmarks import harness
 from tests.benchmarks.harness import Report, race, rmat, timed
 from tests.cluster.fleet import Fleet
 from tests.support import LOOPBACK, run_python
@@ -58,7 +59,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
             done = run_python("-c", script, fleet.cluster.scheduler_address, path, env={"DASK_WG_DASK__DEVICE": "cpu"})
             total, peak = done.stdout.split()
             assert float(total) == 1, done.stderr
-            print(f"the client's peak with {4 << scale:,} edges: {int(peak) / 1024:.0f} MiB", flush=True)
+            harness.show({"edges": f"{4 << scale:,}", "the client's peak MiB": f"{int(peak) / 1024:.0f}"})
 
 
 def count_sent(dask_worker):
@@ -109,20 +110,21 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
                 return (mean(count_sent) - before) / times
 
             def show(what, found, model):
-                print(f"{size} workers | {what} | {found / 1e6:.2f} MB | model {model / 1e6:.2f} MB", flush=True)  # noqa: B023
+                megabytes = {"MB": f"{found / 1e6:.2f}", "model MB": f"{model / 1e6:.2f}"}
+                harness.show({"workers": size, "by each": what, **megabytes})
 
             others = (size - 1) / size
             g = wg.Graph.from_edges(edges)
             show("graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
             wg.pagerank(g, tol=0, max_iter=2)
-            long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))  # noqa: B023
+            long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))
             show("sent in a PageRank sweep", long - short, others * (4 * sources + 12 * targets / size))
             before, comm = mean(count_held), wg.Communicator()
             e = wg.Embedding((rows, dim), wg.Adam(0.1), sharing="distributed")
             show("embedding held", mean(count_held) - before, rows * (12 * dim + 32) / size)
             moved = others * batch * (4 * dim + 8)
-            show("sent in a gather", gather := sent(lambda: comm.run(train, e, False), steps), moved)  # noqa: B023
-            show("sent in a step", sent(lambda: comm.run(train, e, True), steps) - gather, moved)  # noqa: B023
+            show("sent in a gather", gather := sent(lambda: comm.run(train, e, False), steps), moved)
+            show("sent in a step", sent(lambda: comm.run(train, e, True), steps) - gather, moved)
 
 
 def peer(rows=20_000_000, dim=128, count=1 << 20):

@@ -1,4 +1,7 @@
-"""The CPU rows, beside their peers: ``python -m tests.benchmarks.cpu [scale]``."""
+"""Reductions, PageRank and training.
+
+R-MAT scale 20, 16.8 M edges. `bincount` is handed each edge's key and float64 weights.
+"""
 
 import statistics
 import sys
@@ -6,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 import dask
-import graphblas as gb
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 import wg_dask as wg
+from tests.benchmarks import peers
 from tests.benchmarks.harness import Report, race, rmat, same_ranks, same_sums, timed
 from tests.support import run_python
 
@@ -67,21 +70,7 @@ def build(report, src, dst, vertices):
 
 def pagerank(report, src, dst, vertices):
     g = wg.Graph.from_edges({"src": src, "dst": dst}, vertices=range(vertices)).persist()
-    incoming = gb.Matrix.from_coo(
-        dst, src, np.ones(len(src), np.float32), nrows=vertices, ncols=vertices, dup_op="plus"
-    )
-    out = np.bincount(src, minlength=vertices)
-    scale, dangling = np.divide(1, out, where=out > 0, out=np.zeros(vertices, np.float32)), np.flatnonzero(out == 0)
-
-    def graphblas(alpha):
-        rank = np.full(vertices, 1 / vertices, np.float32)
-        for _ in range(SWEEPS):
-            base = np.float32((1 - alpha + alpha * rank[dangling].sum(dtype=float)) / vertices)
-            share = gb.Vector.ss.import_full(rank * scale * np.float32(alpha), take_ownership=True)
-            inflow = gb.Vector.ss.import_full(np.full(vertices, base), take_ownership=True)
-            inflow("plus") << incoming.mxv(share, "plus_times")
-            rank = inflow.ss.unpack("full")["values"]
-        return pd.DataFrame({"vertex": np.arange(vertices), "pagerank": rank}, copy=False)
+    graphblas = peers.pagerank(src, dst, vertices, SWEEPS)
 
     def calls(round_):
         alpha = 0.85 - round_ / 100

@@ -1,4 +1,7 @@
-"""The GPU rows, beside their peers: ``python -m tests.benchmarks.gpu [scale]``. The peers need PyTorch."""
+"""Reductions, PageRank and building.
+
+R-MAT scale 24, 268 M edges. Both sides of a reduction or of PageRank end in a pandas frame, through pinned memory.
+"""
 
 import contextlib
 import statistics

@@ -3,6 +3,7 @@
 import statistics
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -44,6 +45,26 @@ def race(make_calls, check, repeats, wait=lambda: None, pause=0):
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}, times["ours"][0]
 
 
+def peak_bytes():
+    """This process's most resident memory, mapped files included."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def ms(seconds):
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+_columns = []
+
+
+def show(cells):
+    """Print a row of a Markdown table, under a new header if its columns are not the last row's."""
+    if _columns != [*cells]:
+        _columns[:] = cells
+        print(f"\n| {' | '.join(cells)} |\n|{'---|' * len(cells)}")
+    print(f"| {' | '.join(map(str, cells.values()))} |", flush=True)
+
+
 @dataclass
 class Report:
     missed: int = 0
@@ -52,11 +73,8 @@ class Report:
         ratio = theirs / ours
         verdict = "" if floor is None else "BELOW FLOOR" if ratio < floor else "goal" if ratio >= goal else "floor"
         self.missed += verdict == "BELOW FLOOR"
-        targets = "" if floor is None else f"floor {floor}x, goal {goal}x: {verdict}"
-        print(
-            f"{work} | {ours * 1e3:.4g} ms | {peer} {theirs * 1e3:.4g} ms | {ratio:.2f}x | {targets} | {note}",
-            flush=True,
-        )
+        figures = {"work": work, "ms": ms(ours), "peer": peer, "peer ms": ms(theirs), "ratio": f"{ratio:.2f}"}
+        show(figures | {"floor / goal": verdict and f"{floor} / {goal}", "reached": verdict, "note": note})
 
 
 def same_sums(results):

@@ -1,4 +1,7 @@
-"""Users' operators beside the same function called plainly, and under Dask."""
+"""Users' operators.
+
+Rows of 16 float32, beside the same function called plainly or through `map_blocks`, neither of which bounds its memory.
+"""
 
 import dask
 import dask.array as da

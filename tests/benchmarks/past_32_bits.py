@@ -1,4 +1,7 @@
-"""More than 2^31 edges on one GPU, with checked answers: ``python -m tests.benchmarks.past_32_bits``."""
+"""More than 2^31 edges.
+
+The answers are checked against plain CuPy.
+"""
 
 import cupy as cp
 import dask

@@ -1,4 +1,8 @@
-"""Sampling on a GPU, beside pylibwholegraph: python -m tests.benchmarks.sampling"""
+"""Sampling.
+
+R-MAT scale 24, with fan-outs 15, 10 and 5 and relabelling, beside pylibwholegraph. Ours looks the seeds' ids up, and
+also gives edge ids.
+"""
 
 import os
 import statistics
@@ -136,7 +140,7 @@ def on_top(graphs, table):
     print(f"aggregate_neighbors, {DIM} wide: {seconds:.2f} s, {g.num_edges * DIM * 4 / seconds / 1e9:.0f} GB/s of rows")
     for p, q in [(1, 1), (0.5, 2)]:
         starts = graphs.seeds(1 << 20)
-        seconds = statistics.median(timed(lambda: wg.random_walks(g, starts, 40, p, q), wait)[0] for _ in range(3))  # noqa: B023
+        seconds = statistics.median(timed(lambda: wg.random_walks(g, starts, 40, p, q), wait)[0] for _ in range(3))
         print(f"random_walks, 1 M of 40 steps, p={p}, q={q}: {seconds * 1e3:.1f} ms")
     queries = table.gather(graphs.seeds(100))
     seconds = min(timed(lambda: table.nearest(queries), wait)[0] for _ in range(2))

@@ -1,4 +1,7 @@
-"""Edges larger than the device budget: ``python -m tests.benchmarks.streaming [scale [plot.png]]``."""
+"""Beyond device memory.
+
+1.07 G weighted edges, 8.6 GB as partitions. Each pass follows a join of new values, which pushes some edges out.
+"""
 
 import gc
 import logging
@@ -11,7 +14,7 @@ import dask
 import numpy as np
 
 import wg_dask as wg
-from tests.benchmarks.harness import Report, rmat, same_ranks, same_sums, timed
+from tests.benchmarks.harness import Report, ms, rmat, same_ranks, same_sums, show, timed
 from wg_dask.runtime.allocator import sized_pools
 
 DEGREE = 64
@@ -128,12 +131,17 @@ def main(scale=24, picture=None):
         same_sums({"ours": sums, "in memory": expected[0]})
         same_ranks({"ours": ranks, "in memory": expected[1]})
         assert sized_pools.peak <= (budget or 0)
-        print(
-            f"budget {f'1/{share} of the edges' if share else 'default'} | {g.npartitions} partitions | "
-            f"build {built:.1f} s | transpose {transposed:.1f} s | "
-            f"keyed pass {one_pass * 1e3:.1f} ms, {nbytes / one_pass / 1e9:.1f} GB/s | "
-            f"PageRank sweep {sweep * 1e3:.1f} ms | pools {sized_pools.peak >> 20:,} MiB, driver {seen >> 20:,} MiB",
-            flush=True,
+        show(
+            {
+                "device budget": f"1/{share} of the edges" if share else "default",
+                "partitions": g.npartitions,
+                "build s": f"{built:.1f}",
+                "transpose s": f"{transposed:.1f}",
+                "keyed pass ms": ms(one_pass),
+                "GB/s": f"{nbytes / one_pass / 1e9:.1f}",
+                "PageRank sweep ms": ms(sweep),
+                "peak MiB: our pools / driver": f"{sized_pools.peak >> 20:,} / {seen >> 20:,}",
+            }
         )
         rows += [(share, one_pass, sweep)] * bool(share)
         del g

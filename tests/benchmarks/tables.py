@@ -1,4 +1,8 @@
-"""Gather, scatter and Adam on a GPU, beside pylibwholegraph: python -m tests.benchmarks.tables [device host shapes]"""
+"""Tables.
+
+20 M rows of 128 float32, beside pylibwholegraph. The two sides take turns on the same PyTorch ids. Zipf ids have
+exponent 1, with the hot rows scattered. WholeGraph's scatter checks no id and has no rule for repeats.
+"""
 
 import os
 import statistics

@@ -103,7 +103,7 @@ class Graph(GraphCollection):
     @classmethod
     @progress("build")
     def from_csr(cls, indptr: Any, indices: Any, weights: Any = None, npartitions: int | None = None) -> "Graph":
-        """Build a directed graph on the ids ``0 .. len(indptr) - 2`` from NumPy, CuPy or Dask arrays.
+        """Build a directed graph on the ids ``0 .. len(indptr) - 2`` from NumPy, CuPy or Dask arrays, or tensors.
 
         Examples
         --------

@@ -16,6 +16,8 @@ from wg_dask.sampling.features import Features
 from wg_dask.sampling.index import index_of, vertices_of
 from wg_dask.sampling.sampler import Recipe, sample
 
+__all__ = ["FeatureStore", "GraphStore", "NeighborSampler"]
+
 
 class FeatureStore(data.FeatureStore):
     """Tables with a row for each vertex, by name: `Tensor` s, `Embedding` s or arrays.

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from wg_dask.embedding import embedding
-from wg_dask.interop.torch_ops import custom_op as custom_op
+from wg_dask.interop.torch_ops import custom_op
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_dask.runtime.ranks import current_communicator
+
+__all__ = ["Embedding", "Optimizer", "custom_op"]
 
 
 class Embedding(torch.nn.Module):

@@ -28,6 +28,13 @@ def uniform(xp, vertices):
     return tuple(xp.random.default_rng(0).integers(vertices, size=(2, 8 * vertices)))
 
 
+def bipartite(xp, vertices):
+    """Shoppers and a twentieth as many goods, of which a few sell most."""
+    rng, goods = xp.random.default_rng(0), vertices // 20
+    src = rng.integers(goods, vertices, size=8 * vertices)
+    return src, (goods * rng.random(len(src)) ** 4).astype(src.dtype)
+
+
 def planted(xp, vertices, size=1024):
     """Sixteen edges for each vertex, 70% of them within its community."""
     rng, count = xp.random.default_rng(0), 16 * vertices
