@@ -13,6 +13,7 @@ PYTHON_BYTES = 100_000
 """Python's own objects are traced too."""
 CLIENT_BYTES = 1_000_000
 """So are the buffers of a Dask client's threads."""
+RERUNS = 3
 
 
 def allowance() -> int:
@@ -25,11 +26,14 @@ def allowance() -> int:
 def measured(tier: str, work: Callable[[], T], expected: int) -> tuple[T, int]:
     """The result, and the most bytes that were allocated at once: by NumPy and Python, or by CuPy.
 
-    Work that takes more than expected is run again, since it may have compiled a kernel, or met the moment at
-    which one of the interpreter's own tables doubled.
+    Work that takes more than expected is run again. An excess of its own comes back every time, but not that of
+    compiling a kernel, or of the moment at which one of the interpreter's tables doubles.
     """
     result, peak = _once(tier, work)
-    return (result, peak) if peak <= expected + allowance() else (result, min(peak, _once(tier, work)[1]))
+    for _ in range(RERUNS):
+        if peak > expected + allowance():
+            peak = min(peak, _once(tier, work)[1])
+    return result, peak
 
 
 def _once(tier: str, work: Callable[[], T]) -> tuple[T, int]:
