@@ -38,8 +38,8 @@ def _combining(reducer: Reducer, order: np.dtype[Any]) -> Fold:
 
 def combine(target: Target, groups: Groups, states: Sequence[Array], reducer: Reducer) -> list[Array]:
     """One state for each of ``groups.keys``."""
-    merged = reducer.blank(target, len(groups.keys))
-    _combining(reducer, groups.order.dtype)(target, groups.plan, merged, [*states, groups.order])
+    merged = reducer.empty(target, len(groups.keys))
+    _combining(reducer, groups.order.dtype)(target, groups.plan, merged, [*states, groups.order], resuming=False)
     return merged
 
 

@@ -7,12 +7,8 @@ import numpy as np
 
 from wg_kernels.arrays import differs, run_offsets, take
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.fold import Fold, Store
 from wg_kernels.language import Array, In, Out, items
-from wg_kernels.pieces import Plan, offsets_of
 from wg_kernels.targets import Target
-from wg_kernels.targets.base import index_dtype
-from wg_kernels.terms import ELEMENT, SEGMENT, apply, load
 
 
 class Csr(NamedTuple):
@@ -70,30 +66,20 @@ def sort_arcs(target: Target, keys: Array, bits: int, values: Sequence[Array]) -
     return keys, order
 
 
-def busiest_first(target: Target, degrees: Array) -> Array:
-    """The vertices that have arcs, by falling class of degree. Within a class the ids' locality survives."""
-    busy = target.xp.flatnonzero(degrees).astype(np.int32)
-    size_class = 63 - target.xp.log2(take(target, degrees, busy)).astype(np.uint8)
-    return take(target, busy, size_class.argsort(kind="stable"))
+def scan_keys(target: Target, out_degrees: Array, in_degrees: Array) -> Array:
+    """Keys that sort vertices by falling power of two of their float32 out-degrees, and then by falling in-degree.
 
-
-def longest_rows_first(target: Target, csr: Csr, plan: Plan) -> tuple[Csr, Array]:
-    """The same rows by falling length, and where each arc was.
-
-    Rows of one length run in step on the GPU, and their loops are predictable on the CPU.
+    Gathering the sources' values is what bounds a scan by destination, and this packs those that are read most into
+    few cache lines. Rows of one length run in step on the GPU, and their loops are predictable on the CPU. Among
+    equals the ids' locality survives.
     """
-    xp, sizes = target.xp, target.xp.diff(csr.offsets)
-    rows = (255 - xp.minimum(sizes, 255)).astype(np.uint8).argsort(kind="stable")
-    offsets, shifts = offsets_of(target, take(target, sizes, rows)), sizes
-    shifts[rows] = offsets[:-1]
-    shifts -= csr.offsets[:-1]
-    order = xp.empty(len(csr.indices), index_dtype(len(csr.indices)))
-    Fold(stores=[Store(order, ELEMENT, apply("add", ELEMENT, load(shifts, SEGMENT)))])(target, plan)
-    return Csr(take(target, csr.rows, rows), offsets, take(target, csr.indices, order)), order
+    keys = (out_degrees.view(np.uint32) >> np.uint32(23)).astype(np.uint16) << np.uint16(8)
+    keys |= target.xp.minimum(in_degrees, 255).astype(np.uint16)
+    return ~keys
 
 
-def invert(target: Target, chosen: Array, count: int, missing: int = -1) -> Array:
-    """For each of ``range(count)`` its index in ``chosen``, or ``missing``."""
-    inverse = target.xp.full(count, missing, np.int32)
+def invert(target: Target, chosen: Array, count: int) -> Array:
+    """For each of ``range(count)`` its index in ``chosen``, or -1."""
+    inverse = target.xp.full(count, -1, np.int32)
     inverse[chosen] = target.xp.arange(len(chosen), dtype=np.int32)
     return inverse

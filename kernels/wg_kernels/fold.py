@@ -33,12 +33,19 @@ def hole(*variables: Any) -> None:
     """A statement that generated code replaces. Its arguments show what that code may use."""
 
 
-start = absorb = merge_lanes = commit = hole
+start = absorb = merge_lanes = resume = commit = hole
 
 
 @kernel
 def fold_pieces(
-    starts: In[np.int64], sizes: In[np.int32], segments: In[np.int32], spilling: bool, *operands: Any
+    starts: In[np.int64],
+    sizes: In[np.int32],
+    segments: In[np.int32],
+    spilling: bool,
+    resuming: bool,
+    placing: bool,
+    places: In[np.int32],
+    *operands: Any,
 ) -> None:
     for piece in items():
         segment = np.int64(segments[piece])
@@ -52,6 +59,10 @@ def fold_pieces(
             merge_lanes(level)
         if lane() == 0:
             place = np.uint64(piece if spilling else segment)
+            if placing:
+                place = np.uint64(places[place])
+            if resuming:
+                resume(place)
             commit(place)
 
 
@@ -89,30 +100,45 @@ class Fold:
             writer.line(f"{store.update}({array}, {at}, {value})" if store.update else f"{array}[{at}] = {value}")
         writer.hole("merge_lanes")
         merge_with([f"exchange({s.payload}, 1 << level)" for s in state])
-        writer.hole("commit")
+        writer.hole("resume")
         merge_with([f"{output}[place]" for output in outputs])
+        writer.hole("commit")
         for output, s in zip(outputs, state, strict=True):
             writer.line(f"{output}[place] = {s.payload}")
         self.reducer, self._arguments = reducer, writer.arguments[len(outputs) :]
         self._kernel = fold_pieces.filled(writer.filling())
 
-    def __call__(self, target: Target, plan: Plan, into: Sequence[Array] = (), inputs: Any = None) -> None:
-        """Update the states ``into``. Only one group of lanes has each segment, so no atomics are needed."""
+    def __call__(
+        self,
+        target: Target,
+        plan: Plan,
+        into: Sequence[Array] = (),
+        inputs: Any = None,
+        places: Array = None,
+        resuming: bool = True,
+    ) -> None:
+        """Update the states ``into``: each segment's own, or the one at its place, which no other shares.
+
+        Only one group of lanes has each segment, so no atomics are needed. Unless ``resuming``, the states of
+        the plan's segments are overwritten.
+        """
         arguments = bound(self._arguments, inputs)
 
         def launch(batch: Batch, spilling: bool, states: Sequence[Array]) -> None:
             lanes, work, *pieces = batch
-            self._kernel(target, len(batch.starts), *pieces, spilling, *states, *arguments, lanes=lanes, work=work)
+            placing = (False, batch.segments) if spilling or places is None else (True, places)
+            given = *pieces, spilling, resuming and not spilling, *placing, *states, *arguments
+            self._kernel(target, len(batch.starts), *given, lanes=lanes, work=work)
 
         # A hub's pieces each leave a state of their own, and a smaller fold combines those.
         spilled = []
         if plan.hubs is not None:
-            spilled = self.reducer.blank(target, len(plan.hubs.starts))
+            spilled = self.reducer.empty(target, len(plan.hubs.starts))
             launch(plan.hubs, True, spilled)
         for batch in plan.whole:
             launch(batch, False, into)
         if plan.gather is not None and spilled:
-            fold_of_states(self.reducer)(target, plan.gather, into, spilled)
+            fold_of_states(self.reducer)(target, plan.gather, into, spilled, places, resuming)
 
 
 def nth(index: int, dtype: DTypeLike) -> Operand:

@@ -28,6 +28,10 @@ class Reducer:
         # Not zeros: pages that are mapped lazily fault twice when they are read before they are written.
         return [target.xp.full(count, value, value.dtype) for value in self.identity]
 
+    def empty(self, target: Target, count: int) -> list[Array]:
+        """Room for states that are all to be overwritten."""
+        return [target.xp.empty(count, value.dtype) for value in self.identity]
+
 
 def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The 64-bit dtype in which values of ``dtype`` accumulate."""

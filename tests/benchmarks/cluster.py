@@ -118,7 +118,7 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
             show("graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
             wg.pagerank(g, tol=0, max_iter=2)
             long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))
-            show("sent in a PageRank sweep", long - short, others * (4 * sources + 12 * targets / size))
+            show("sent in a PageRank sweep", long - short, others * (4 * vertices + 12 * targets / size))
             before, comm = mean(count_held), wg.Communicator()
             e = wg.Embedding((rows, dim), wg.Adam(0.1), sharing="distributed")
             show("embedding held", mean(count_held) - before, rows * (12 * dim + 32) / size)

@@ -159,7 +159,7 @@ def learning(edges):
         "sample 1,024 seeds",
         "lazy",
         lambda: wg.sample_neighbors(g, lazy_seeds, FANOUTS, seed=0).compute(),
-        lambda frame: pd.unique(np.concatenate([seeds, frame["dst"]])),
+        lambda samples: samples[0].nodes,
     )
     grid.time("1,024 walks of 40", "lazy", lambda: wg.random_walks(g, lazy_seeds, 40, seed=0).compute())
 

@@ -56,7 +56,7 @@ def as_if_on_two_workers():
     try:
         g = wg.Graph.from_edges(clustered(50_000, 150_000), weight="weight")
         runs = wg.connected_components, wg.triangles, lambda g: wg.bfs(g, 0), lambda g: wg.label_propagation(g, 1)
-        return dask.compute(*(run(g) for run in runs), g.degrees())
+        return dask.compute(*(run(g) for run in runs), g.degrees(), wg.pagerank(g, tol=0, max_iter=1))
     finally:
         inherited.reset(token)
 

@@ -169,7 +169,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_runs(nothing_runs):
 def test_raising_the_budget_lets_a_refused_job_run():
     with dask.config.set({"wg-dask.device": "cpu"}):
         g = wg.Graph.from_edges({"src": [0], "dst": [1]}, vertices=range(MB))
-        with dask.config.set({"wg-dask.host-memory": "20MiB"}), pytest.raises(BudgetError, match="order-by-degree"):
+        with dask.config.set({"wg-dask.host-memory": "22MiB"}), pytest.raises(BudgetError, match="order-by-degree"):
             g.degrees().compute()
         assert g.degrees().compute()["in_degree"].sum() == 1
 

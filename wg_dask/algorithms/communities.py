@@ -5,7 +5,6 @@ gives one result, however the work is shared out.
 """
 
 import math
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +23,7 @@ from wg_dask.graph.scatter import reduce_by_position
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.graph.symmetric import both_ways, contracted
 from wg_dask.graph.vertex_maps import assign, computed, read_total
-from wg_dask.ops.counts import whole_number
+from wg_dask.ops.counts import seed_of, whole_number
 
 MOST_SWEEPS = 32
 FEW_VERTICES, ATTEMPTS = 256, 3
@@ -50,12 +49,10 @@ class Search:
 
     @classmethod
     def check(cls, seed: Any, resolution: Any, tol: Any, max_level: Any) -> "Search":
-        whole_number(0 if seed is None else seed, "seed")
         check_number("resolution", resolution, 0)
         check_number("tol", tol, 0)
         whole_number(1 if max_level is None else max_level, "max_level", 1)
-        seed = secrets.randbits(64) if seed is None else int(seed)
-        return cls(str(seed), float(resolution), float(tol), (max_level or math.inf) - 1)
+        return cls(str(seed_of(seed)), float(resolution), float(tol), (max_level or math.inf) - 1)
 
     def part(self, name: object, **changes: Any) -> "Search":
         return replace(self, seed=f"{self.seed} {name}", **changes)

@@ -8,7 +8,7 @@ from wg_dask.algorithms.weights import TINY, checked_weight
 from wg_dask.graph.arguments import check_iterations, check_number
 from wg_dask.graph.expressions import Expr, as_expr, src, total, vertex
 from wg_dask.graph.graph import Graph, state_of
-from wg_dask.graph.iteration import iterate
+from wg_dask.graph.iteration import iterate_inflows
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame, read_total
@@ -87,7 +87,7 @@ def summed_walks(
         value = float(alpha) * vertex("inflow") + beta
         return assign(g, katz=value, size=abs(value).sum(), change=(abs(value - vertex("katz")) / scale).sum())
 
-    return iterate(g, sweep, "katz", tol, max_iter, plain)
+    return iterate_inflows(g, w, sweep, "katz", tol, max_iter, plain)
 
 
 def unit_length(g: GraphState) -> GraphState:

@@ -9,7 +9,7 @@ from wg_dask.algorithms.weights import distribution, out_weights
 from wg_dask.graph.arguments import check_float_dtype, check_iterations, check_share
 from wg_dask.graph.expressions import ID, as_expr, src, total, vertex, where
 from wg_dask.graph.graph import Graph, state_of
-from wg_dask.graph.iteration import iterate
+from wg_dask.graph.iteration import iterate_inflows
 from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, vertex_frame
@@ -95,4 +95,4 @@ def ranked(
         return spread(state, rank, change=abs(rank - vertex("pagerank")).sum())
 
     out_dtype = state.types().term(state.resolve(out)).dtype
-    return iterate(spread(state, as_expr(start).astype(dtype)), sweep, "pagerank", tol, max_iter, plain)
+    return iterate_inflows(spread(state, as_expr(start).astype(dtype)), w, sweep, "pagerank", tol, max_iter, plain)

@@ -104,7 +104,7 @@ def _infer_partition(arcs: TableSpec, vertices: int, duplicates: str, ordered: b
 def _partition_tiling(call: Call) -> Tiling:
     attrs = call.output.row_bytes - 4
     per_arc = 14 + 2 * attrs if call.attrs["duplicates"] == "keep" else 42 + 2 * attrs
-    index = (64 if call.attrs["ordered"] else 80) * row_count(call.output)
+    index = 64 * row_count(call.output)
     # Breaking ties takes more, and every arc may have one.
     sorting = _sort_bytes(call) + (16 if call.on_gpu else 20) * (call.attrs["ordered"] and attrs > 0)
     return Tiling(call.input_bytes, max(call.rows * sorting, call.rows * per_arc + index))
@@ -112,7 +112,7 @@ def _partition_tiling(call: Call) -> Tiling:
 
 @operator(_infer_partition, _partition_tiling)
 def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, ordered: bool, tuned_for: str) -> Table:
-    """A partition of packed arcs. Unless ``ordered``, canonical order gives way to the one that scans fastest."""
+    """A partition of packed arcs. Unless ``ordered``, parallel arcs stay in any order."""
     bits, keys, rest = bits_for(vertices), arcs.array(target, KEY), _without_key(arcs)
     if rest.columns:
         # Whole numbers combine alike in any order.
@@ -127,9 +127,6 @@ def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, o
         keys, rest = _settle_duplicates(target, keys, rest, duplicates, bits)
     rows = csr.compress(target, keys, bits)
     del keys
-    if not ordered:
-        rows, order = csr.longest_rows_first(target, rows, plan_pieces(target, rows.offsets))
-        rest = rest.take(target, order)
     return make_partition(target, rows, rest.columns, tuned_for)
 
 

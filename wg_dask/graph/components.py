@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.adjacency import adjacency
+from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.expressions import position
 from wg_dask.graph.partition import DST, PLAN, SRC
-from wg_dask.graph.scan import Scan, prepare
+from wg_dask.graph.scan import Adjacency, Scan, prepare
 from wg_dask.graph.scope import Scope
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import each_tile, most_read, on_each_worker
@@ -53,7 +53,7 @@ def merge_forests(target: Target, *forests: Table, name: str, vertices: int) -> 
 
 def connect(g: GraphState, name: str) -> GraphState:
     """Lazily add a property: the least position that each vertex is connected to, by arcs in either direction."""
-    scan, inputs = prepare(g, adjacency(g, SRC, ()), ENDS, [*g.listed_once, *g.guards])
+    scan, inputs = prepare(g, Adjacency(tiles(g)), ENDS, [*g.listed_once, *g.guards])
     attrs = {"name": name, "vertices": g.num_vertices}
     forests = on_each_worker(grow_forest, inputs, scan=scan, **attrs)
     return g.with_table(forests[0] if len(forests) == 1 else merge_forests(*forests, **attrs))

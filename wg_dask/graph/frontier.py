@@ -11,9 +11,8 @@ import numpy as np
 from wg_dask.graph.adjacency import attributes_read, tiles
 from wg_dask.graph.expressions import Expr, as_expr
 from wg_dask.graph.partition import DST, OFFSETS, PLAN, ROWS, SRC
-from wg_dask.graph.per_vertex import by_partition
 from wg_dask.graph.rows import recut, reversed_graph, row_offsets, tile_starts
-from wg_dask.graph.scan import Adjacency, Scan, prepare
+from wg_dask.graph.scan import Adjacency, Scan, by_partition, prepare
 from wg_dask.graph.scope import Inputs, Scope
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import by_worker, each_tile, most_read

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from wg_dask.graph.expressions import Expr
+from wg_dask.graph.partition import DST
 from wg_dask.graph.state import GraphState
+from wg_dask.graph.transpose import adjacency, renumbered
 from wg_dask.graph.vertex_maps import computed, read_total
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ConvergenceError
@@ -72,6 +75,29 @@ def iterate(
             f"and tol is {tol:g}. Raise either"
         )
     return g
+
+
+def iterate_inflows(
+    g: GraphState,
+    w: Expr,
+    sweep: Callable[[GraphState], GraphState],
+    name: str,
+    tol: float,
+    max_iter: int,
+    plain: bool = False,
+) -> GraphState:
+    """``iterate``, for a sweep that only assigns, and reduces vertex values and ``w`` by destination.
+
+    It runs in the transpose's own order, so that no sweep moves values about. Only the property ``name`` is kept,
+    and the totals that were assigned with it.
+    """
+    transpose, bare = adjacency(g, DST, [w, *g.guards], repeated=True), g.keeping([])
+    start([*transpose.parts], "arranging edges")
+    g = computed(renumbered(g, transpose))
+    g = iterate(g, sweep, name, tol, max_iter, plain)
+    found = transpose.by_position(g.tables[g.properties[name].table], [name])
+    start([found])
+    return bare.with_table(found)
 
 
 class _Replay:

@@ -13,9 +13,9 @@ from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.expressions import Expr
 from wg_dask.graph.keys import Key
 from wg_dask.graph.partition import PLAN, ROWS, row_count
-from wg_dask.graph.per_vertex import by_partition, reduce_rows, rows_tiling, scan_rows, state_columns, states_of
+from wg_dask.graph.per_vertex import reduce_rows, rows_tiling, scan_rows, state_columns, states_of
 from wg_dask.graph.reduction import Reduction
-from wg_dask.graph.scan import Adjacency, Scan, prepare
+from wg_dask.graph.scan import Adjacency, Scan, by_partition, prepare
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import result_partitions
 from wg_dask.ops.dictionary import VALUE, decode
@@ -120,21 +120,21 @@ def _shuffled(partials: list[Node], most: int, reduction: Reduction) -> list[Nod
 
 def _by_rows(g: GraphState, keys: Sequence[Key], reduction: Reduction) -> tuple[list[Node], int]:
     """Keys that belong to one end are the same along a row, so rows reduce first, with no atomics."""
-    scan, inputs = scan_rows(g, keys[0].side, reduction, g.guards)
+    arcs, scan, inputs = scan_rows(g, keys[0].side, reduction, g.guards)
     # The groups go when either key or the partitions do.
     by_partitions = keys[0].codes[0].derived.setdefault((GROUPS, len(keys)), WeakKeyDictionary())
     shared, label = by_partitions.setdefault(inputs[0][0], WeakKeyDictionary()), keys[-1].codes[0]
     if label not in shared:
-        tables, bound = [node for key in keys for node in (key.codes[0], key.known)], math.prod(k.bound for k in keys)
+        tables = [node for key in keys for node in (arcs.in_order(key.codes[0], [VALUE]), key.known)]
+        bound = math.prod(key.bound for key in keys)
         shared[label] = [kept(group_rows(part, *tables, bound=bound)) for part, *_ in inputs]
     pairs = list(zip(inputs, shared[label], strict=True))
     most = min(g.num_vertices + len(pairs), sum(groups.spec.rows.hi for groups in shared[label]))
     attrs = {"scan": scan, "reduction": reduction}
     if len(pairs) > 1 and len(settings().workers) <= 1 and _outputs_for(most, reduction) == 1:
         # One process has nothing to shuffle, and a task for each partition would slow the streaming of them.
-        return [sweep_keys(*(node for nodes, groups in pairs for node in (*nodes, groups)), most=most, **attrs)], len(
-            pairs
-        )
+        everything = [node for nodes, groups in pairs for node in (*nodes, groups)]
+        return [sweep_keys(*everything, most=most, **attrs)], len(pairs)
     masked = bool(g.guards)
     partials = [
         combine_rows(reduce_rows(*n, **attrs), groups, reduction=reduction, masked=masked) for n, groups in pairs

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.adjacency import attributes_read, even_ranges, row_sizes, tiles
+from wg_dask.graph.adjacency import attributes_read, row_sizes, tiles
 from wg_dask.graph.arcs import arc_tables
 from wg_dask.graph.build import Recipe, partitions
 from wg_dask.graph.expressions import Expr, position
@@ -24,6 +24,7 @@ from wg_dask.graph.partition import (
     rows_of,
 )
 from wg_dask.graph.state import GraphState
+from wg_dask.ops.counts import even_ranges
 from wg_dask.ops.operator import Call, Tiling, kept, operator
 from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table, stack

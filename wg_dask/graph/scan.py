@@ -15,6 +15,7 @@ from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.runtime.config import settings
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.store import DEVICE, HOST
 from wg_kernels.fold import Fold, one_segment
@@ -23,8 +24,8 @@ from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, SEGMENT, Term, load, scalar
 
 T = TypeVar("T")
-POSITIONS = ("position", "far")
-FAR_POSITIONS = block_operand(np.int32, lambda inputs: inputs.tables[POSITIONS][VALUE].values)
+POSITIONS = ("position", "numbered")
+POSITION_OF = block_operand(np.int32, lambda inputs: inputs.tables[POSITIONS][VALUE].values)
 NEAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part.extras[ROWS])
 FAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part[DST].values)
 
@@ -35,8 +36,23 @@ class Adjacency:
 
     parts: Sequence[Node]
     side: str = SRC
-    far_positions: Node | None = None
-    """If the far ends are renumbered: the position that each number stands for."""
+    positions: Node | None = None
+    """If the vertices are renumbered: the position that each number stands for."""
+    numbers: Node | None = None
+    """And the reverse."""
+
+    def in_order(self, table: Node, names: Sequence[str], extras: Sequence[str] = ()) -> Node:
+        """These columns of a vertex table, with a row for each of the numbers that the arcs hold."""
+        return take_rows(table, self.positions, names=names, extras=extras) if self.positions else table
+
+    def by_position(self, table: Node, names: Sequence[str]) -> Node:
+        """The reverse of ``in_order``, with all the extras."""
+        return take_rows(table, self.numbers, names=names, extras=[*table.spec.extras]) if self.numbers else table
+
+
+def by_partition(inputs: Sequence[Any], width: int) -> list[tuple[Any, ...]]:
+    """The inputs of an operator that takes ``width`` of them for each partition."""
+    return [tuple(inputs[start : start + width]) for start in range(0, len(inputs), width)]
 
 
 def columns_read(exprs: Iterable[Expr]) -> dict[Slot, list[str]]:
@@ -88,8 +104,8 @@ class Scan:
         """A kernel that finds an arc's ``near`` or ``far`` end for itself, or has a ``state`` to show, names them."""
         near, far = near or load(NEAR_ENDS, row), far or load(FAR_ENDS, ELEMENT)
         by_key = {key: spec for (_, key), spec in zip(self.columns, specs, strict=False)}
-        placed = load(FAR_POSITIONS, far) if POSITIONS in self.columns else far
-        rows, positions = ({SRC: end, DST: end, self.side: near} for end in (far, placed))
+        rows = {SRC: far, DST: far, self.side: near}
+        positions = {side: load(POSITION_OF, row) for side, row in rows.items()} if POSITIONS in self.columns else rows
         return Scope(by_key, rows, positions, [state] if state else [])
 
     def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT, **terms: Term) -> T:
@@ -129,24 +145,32 @@ def prepare(
     far, everything = (DST if adjacency.side == SRC else SRC), [*exprs, *guards]
     check_sides(everything, on_edges=True)
     columns, per_part = columns_read(everything), {ARCS: adjacency.parts, **(edge_tables or {})}
-    far_leaves = [leaf for leaf in leaves(everything) if side_of(leaf) == far]
-    if adjacency.far_positions and any(leaf.op == "position" for leaf in far_leaves):
-        columns[POSITIONS], per_part[POSITIONS[1]] = [VALUE], [adjacency.far_positions] * len(adjacency.parts)
+    if adjacency.positions and any(leaf.op == "position" for leaf in leaves(everything)):
+        columns[POSITIONS], per_part[POSITIONS[1]] = [VALUE], [adjacency.positions] * len(adjacency.parts)
 
     def source(side: str, key: Any) -> Sequence[Node]:
         if side in ("edge", "position"):
             return per_part[key]
-        table = g.tables[key]
-        if side == far and adjacency.far_positions:
-            table = take_rows(table, adjacency.far_positions, names=columns[side, key])
+        table, names = g.tables[key], columns[side, key]
+        if side != "total" and not g.is_renumbered:
+            table = adjacency.in_order(table, names)
+        elif side != "total" and len(settings().workers) > 1:
+            # Each worker is sent the table, so it should have no more than is read.
+            table = pick_columns(table, names=names)
         return [table] * len(adjacency.parts)
 
-    scan = Scan(adjacency.side, tuple(guards), columns, bool(far_leaves))
+    reads_far_ends = any(side_of(leaf) == far for leaf in leaves(everything))
+    scan = Scan(adjacency.side, tuple(guards), columns, reads_far_ends)
     return scan, [list(inputs) for inputs in zip(adjacency.parts, *(source(*slot) for slot in columns), strict=True)]
 
 
-def _infer_take(table: TableSpec, rows: TableSpec, names: Sequence[str]) -> TableSpec:
-    return TableSpec(rows.rows, table.select(names).fields)
+@operator(lambda table, names: TableSpec(table.rows, table.select(names).fields), lambda call: Tiling(0, 0))
+def pick_columns(target: Target, table: Table, names: Sequence[str]) -> Table:
+    return table.select(names)
+
+
+def _infer_take(table: TableSpec, rows: TableSpec, names: Sequence[str], extras: Sequence[str] = ()) -> TableSpec:
+    return TableSpec(rows.rows, table.select(names).fields, {name: table.extras[name] for name in extras})
 
 
 def _take_tiling(call: Call) -> Tiling:
@@ -158,7 +182,8 @@ def _take_tiling(call: Call) -> Tiling:
 
 
 @operator(_infer_take, _take_tiling)
-def take_rows(target: Target, table: Table, rows: Table, names: Sequence[str]) -> Table:
-    """The named columns at the rows listed in the one column of ``rows``."""
+def take_rows(target: Target, table: Table, rows: Table, names: Sequence[str], extras: Sequence[str] = ()) -> Table:
+    """The named columns at the rows listed in the one column of ``rows``, and these extras as they are."""
     (order,) = rows.columns.values()
-    return table.select(names).take(target, order.values.get(target))
+    taken = table.select(names).take(target, order.values.get(target))
+    return Table(taken.columns, {name: table.extras[name] for name in extras})

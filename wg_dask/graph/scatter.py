@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.adjacency import adjacency
+from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.expressions import Aggregate, Expr, position
-from wg_dask.graph.partition import DST, PLAN, SRC
+from wg_dask.graph.partition import DST, PLAN
 from wg_dask.graph.reduction import UFUNCS
-from wg_dask.graph.scan import Scan, bytes_read, columns_read, prepare
+from wg_dask.graph.scan import Adjacency, Scan, bytes_read, columns_read, prepare
 from wg_dask.graph.scope import Inputs, Scope, Slot, new_token, remembered
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.workers import each_tile, merged, most_read, on_each_worker
@@ -104,6 +104,6 @@ def scatter_arcs(target: Target, *inputs: Table, scatter: Scatter, scan: Scan) -
 def reduce_at_destinations(g: GraphState, name: str, aggregate: Aggregate, guards: Sequence[Expr] = ()) -> GraphState:
     """``reduce_per_vertex`` by destination, for a single pass: slower, but with no transpose to build."""
     scatter = Scatter.of(g, name, [(position(DST), aggregate)], [*g.guards, *guards])
-    scan, inputs = prepare(g, adjacency(g, SRC, ()), scatter.exprs, scatter.guards)
+    scan, inputs = prepare(g, Adjacency(tiles(g)), scatter.exprs, scatter.guards)
     tables = on_each_worker(scatter_arcs, inputs, scatter=scatter, scan=scan)
     return g.with_table(merged(tables, {name: UFUNCS[scatter.how]}))

@@ -9,17 +9,21 @@ import pandas as pd
 import pyarrow as pa
 from dask.base import is_dask_collection
 
-from wg_dask.ops.convert import to_column
+from wg_dask.ops.convert import is_device_array, to_column
+from wg_dask.ops.counts import even_ranges
 from wg_dask.ops.cudf_boundary import is_cudf
 from wg_dask.ops.operator import Tiling, computing_on, operator, spread, tile_rows
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.runtime import machine
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ArgumentError, DTypeError, NotFoundError
 from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch
 from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_kernels.targets import Target
+from wg_kernels.targets.cpu import WORK_PER_THREAD
+from wg_kernels.targets.threads import share_out
 
 Names = Mapping[str, Any]
 """For each column of a table, its name in the user's data."""
@@ -53,9 +57,8 @@ def _chunks(frame: Any, names: Iterable[Any], most: int) -> Iterator[dict[Any, A
     """The named columns, at most so many rows at a time; once, if there are no rows."""
     columns = {name: frame[name] for name in names}
     rows = len(next(iter(columns.values())))
-    count = max(1, -(-rows // most))
-    for i in range(count):
-        yield {name: _cut(values, rows * i // count, rows * (i + 1) // count) for name, values in columns.items()}
+    for start, stop in even_ranges(rows, -(-rows // most)):
+        yield {name: _cut(values, start, stop) for name, values in columns.items()}
 
 
 @operator(lambda *frames, **attrs: None, lambda call: Tiling(0, min(call.budget, READ_BYTES), host_only=True))
@@ -67,9 +70,21 @@ def load_chunks(
     for frame in reader() if reader else frames:
         names = names or {name: name for name in column_names(frame)}
         for chunk in _chunks(frame, names.values(), most):
-            tables.append(Table({name: to_column(chunk[source], str(source)) for name, source in names.items()}))
+            tables.append(_to_table(chunk, names))
             _put_away(tables[-1], device_room)
     return tuple(tables)
+
+
+def _to_table(chunk: Mapping[Any, Any], names: Names) -> Table:
+    """Encoding strings is most of a build, so long columns on the host are converted side by side."""
+    sources, columns = [*names.values()], {}
+    is_shared = all(len(v) > WORK_PER_THREAD and not (is_device_array(v) or is_cudf(v)) for v in chunk.values())
+
+    def convert(i: int, thread: int) -> None:
+        columns[i] = to_column(chunk[sources[i]], str(sources[i]))
+
+    share_out(len(sources), machine.cpu().threads if is_shared else 1, convert)
+    return Table({name: columns[i] for i, name in enumerate(names)})
 
 
 def _put_away(table: Table, device_room: int) -> None:

@@ -33,6 +33,8 @@ class GraphState:
     totals: Mapping[str, Property] = field(default_factory=dict)
     mask: Expr | None = None
     cudf: bool = False
+    is_renumbered: bool = False
+    """Whether the tables are in the transpose's order. Then only ``assign`` and scans by destination apply."""
 
     @classmethod
     def of(cls, ids: Node, parts: Iterable[Node], directed: bool, cudf: bool = False) -> "GraphState":

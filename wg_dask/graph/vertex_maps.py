@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.graph.adjacency import even_ranges
 from wg_dask.graph.expressions import ID, Aggregate, Expr, as_expr
 from wg_dask.graph.reduction import Reduction, from_aggregates
 from wg_dask.graph.scan import bytes_read, columns_read
 from wg_dask.graph.scope import Inputs, Scope, Slot, output_stores, remembered
 from wg_dask.graph.state import GraphState
+from wg_dask.ops.counts import even_ranges
 from wg_dask.ops.frames import dask_frame
 from wg_dask.ops.operator import Call, Tiling, operator, persist, tile_rows
 from wg_dask.ops.spec import Field, TableSpec

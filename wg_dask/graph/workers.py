@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from wg_dask.graph.per_vertex import by_partition
-from wg_dask.graph.scan import Scan
+from wg_dask.graph.scan import Scan, by_partition
 from wg_dask.graph.scope import Inputs
 from wg_dask.ops.operator import Call, Tiling, operator
 from wg_dask.ops.table import Table

@@ -194,11 +194,9 @@ def _difference(found: Any, expected: Any, rtol: float) -> str | None:
         found, expected = (array.astype(np.result_type(array.dtype, np.float64)) for array in (found, expected))
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         same = np.isclose(found, expected, rtol=0, atol=rtol * scale, equal_nan=True)
+    elif expected.dtype.kind in "OMm":
+        same = np.asarray(np.where(pd.isna(found), None, found) == np.where(pd.isna(expected), None, expected))
     else:
-        same = np.asarray(
-            np.where(pd.isna(found), None, found) == np.where(pd.isna(expected), None, expected)
-            if expected.dtype.kind in "OMm"
-            else found == expected
-        )
+        same = np.asarray(found == expected)
     at = tuple(np.argwhere(~same)[0].tolist()) if not same.all() else None
     return None if at is None else f"at {[*at]} they are {expected[at]} and {found[at]}"

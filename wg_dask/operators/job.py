@@ -12,6 +12,7 @@ from wg_dask.operators.definition import RULES, Definition, Parcel, Tile
 from wg_dask.operators.kernels import UserKernel
 from wg_dask.operators.prototype import Input
 from wg_dask.operators.ragged import Ragged
+from wg_dask.ops.counts import even_ranges
 from wg_dask.ops.tensor_spec import PLAIN, Range, TensorSpec
 from wg_dask.runtime.errors import ArgumentError, DTypeError, OperatorError
 from wg_kernels.language import Array
@@ -38,7 +39,7 @@ class Operand:
     def rows(self) -> int:
         return self.spec.rows if self.offsets is None else self.offsets.shape[0] - 1
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return in_memory(self.spec).max_nbytes + (0 if self.offsets is None else 8 * (self.rows + 1))
 
@@ -165,7 +166,7 @@ class Job:
         ]
         return [keys.replace(rows=rows), *merged]
 
-    @property
+    @functools.cached_property
     def output_bytes(self) -> int:
         return sum(spec.max_nbytes for spec in self.outputs)
 
@@ -219,8 +220,7 @@ class Job:
         return any(operand.is_cut and operand.offsets is not None for operand in self.operands)
 
     def cut_evenly(self, most: int) -> list["Job"]:
-        count = max(1, -(-self.rows // most))
-        return [self.between(self.rows * i // count, self.rows * (i + 1) // count) for i in range(count)]
+        return [self.between(*rows) for rows in even_ranges(self.rows, -(-self.rows // most))]
 
     def assemble(self, flat: list[Any], offsets_of: Any) -> Any:
         """Arrays in the order of ``outputs``, in the form that ``infer`` gave."""

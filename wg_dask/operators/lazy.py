@@ -40,9 +40,8 @@ def run_later(job: Job, arrays: list[Any]) -> Any:
     if uncounted is None:
         parts = _cut(job, arrays, where)
     else:
-        parts = [job.between(0, job.fitting(step.budget_of(where), step.device_for(job, where)))] * uncounted.numblocks[
-            0
-        ]
+        pattern = job.between(0, job.fitting(step.budget_of(where), step.device_for(job, where)))
+        parts = [pattern] * uncounted.numblocks[0]
     check_alike([job.between(0, 0), *parts])
     sources = [_Source(job, operand, array, parts) for operand, array in zip(job.operands, arrays, strict=True)]
     merges = job.definition.ufuncs is not None

@@ -59,12 +59,10 @@ class UserOperator:
         if spec.layout.kind == "padded":
             spare = spec.stored.shape[1] - spec.shape[1]
             widen = functools.partial(np.pad, pad_width=((0, 0), (0, spare)))
-            is_lazy = is_dask_collection(values)
-            values = (
-                values.map_blocks(widen, chunks=(values.chunks[0], spec.stored.shape[1]), meta=values._meta)
-                if is_lazy
-                else widen(take(values))
-            )
+            if is_dask_collection(values):
+                values = values.map_blocks(widen, chunks=(values.chunks[0], spec.stored.shape[1]), meta=values._meta)
+            else:
+                values = widen(take(values))
         quantize = f"int{spec.layout.sub}" if spec.layout.sub else None
         tensor = Tensor.from_array(values, location=spec.placement or "auto", quantize=quantize)
         return tensor[:, :-spare] if spare else tensor

@@ -71,9 +71,9 @@ def checked(target: Target, job: Job, returned: Any) -> list[Array]:
             ]
         else:
             flat.append(_held_to(next(specs), value, target, label))
-    if job.definition.ufuncs is not None and len(lengths := [*dict.fromkeys(map(len, flat))]) > 1:  # type: ignore[assignment]
-        raise OperatorError(f"{name} must return a row of each output for each key, not the lengths {lengths}")
     if job.definition.ufuncs is not None:
+        if len(sizes := [*dict.fromkeys(map(len, flat))]) > 1:
+            raise OperatorError(f"{name} must return a row of each output for each key, not the lengths {sizes}")
         check_values(job, flat[:1])
     return flat
 

@@ -24,3 +24,9 @@ def seed_of(seed: Any) -> int:
 
 def ranges(count: int, step: int) -> list[tuple[int, int]]:
     return [(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def even_ranges(size: int, count: int) -> list[tuple[int, int]]:
+    """``range(size)`` in so many pieces of nearly one length, and at least one."""
+    count = max(count, 1)
+    return [(size * i // count, size * (i + 1) // count) for i in range(count)]

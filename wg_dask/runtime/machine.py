@@ -1,6 +1,5 @@
 """What the process that runs tasks has: cores, memory and perhaps a GPU. It may be a Dask worker."""
 
-import ctypes
 import functools
 import importlib.metadata
 import os
@@ -8,12 +7,14 @@ import socket
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import dask
 from dask.system import CPU_COUNT
 
-from wg_kernels.targets import Target, get_target, has_gpu
+from wg_dask.runtime.store import LIBC
+from wg_kernels.targets import get_target, has_gpu
+from wg_kernels.targets.cpu import Cpu
 
 HOST_SHARE = 0.5
 """Dask starts to spill at 0.6 of a worker's limit, and the interpreter needs room too."""
@@ -72,14 +73,14 @@ def describe(want_gpu: bool, dask_worker: Any = None) -> Machine:
     return Machine(int(host * HOST_SHARE), int(device), f"{socket.gethostname()}:{gpu}")
 
 
-def cpu() -> Target:
+def cpu() -> Cpu:
     """The CPU, with as many threads as Dask gives this process."""
     worker = this_worker()
     threads = worker.state.nthreads if worker else dask.config.get("num_workers", None) or CPU_COUNT
     if worker and hasattr(worker.data, "device_buffer"):
         # A dask-cuda worker has one thread to keep tasks off each other's GPU, not for lack of cores.
         threads = min(CPU_COUNT, 8)
-    return get_target("cpu", threads)
+    return cast(Cpu, get_target("cpu", threads))
 
 
 def exempt_from_spilling(worker: Any, kind: type) -> None:
@@ -105,7 +106,7 @@ def reuse_freed_memory(budget: int) -> None:
     A nanny has its worker return all at once, so each sweep would fault in its vertex arrays anew, which takes
     half as long as the sweep itself.
     """
-    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if set_option := getattr(LIBC, "mallopt", None):
         kept = min(MOST_KEPT_BYTES, budget // 32)
         set_option(M_TRIM_THRESHOLD, kept)
         set_option(M_MMAP_THRESHOLD, kept // 2)

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 DEVICE, HOST, DISK = "device", "host", "disk"
 CANDIDATES = 8
+LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class Resident(Protocol):
@@ -224,7 +225,7 @@ def _time_to_next_use(block: Resident, tier: str, now: int) -> float:
 def _return_freed_memory() -> None:
     """Allocators keep what is freed, for each thread, which can double a process that is short of memory."""
     pa.default_memory_pool().release_unused()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if trim := getattr(LIBC, "malloc_trim", None):
         trim(0)
 
 
