@@ -1,8 +1,8 @@
 """Each way in.
 
-Each cell is the first call's milliseconds and then a warm one's, with kernels cached on disk, on an undirected R-MAT
-graph. Every way must give the plain call's answer. Streaming has a budget of a quarter of the arcs, or of 4 MB; the
-cluster has two CPU workers or one GPU worker; the command starts Python, opens a saved graph and writes Parquet.
+Each cell is the first call's milliseconds and, if that was quick, a warm one's, with kernels cached on disk, on an
+undirected R-MAT graph. Every way must give the plain call's answer. Streaming has a budget of a quarter of the arcs;
+the cluster has two CPU workers or one GPU worker; the command starts Python, opens a saved graph and writes Parquet.
 NetworkX's own time stands beside the backend's, whose first call converts the graph.
 """
 
@@ -27,7 +27,7 @@ from wg_kernels.targets import has_gpu
 
 DEVICE, TIER = ("gpu", "device") if has_gpu() else ("cpu", "host")
 FANOUTS, SEEDS, DIM = [15, 10], 1024, 64
-NETWORKX_EDGES = 200_000
+FEW_EDGES = 200_000
 
 
 def by_vertex(found):
@@ -63,8 +63,8 @@ class Grid:
 
     def time(self, feature, way, call, answer=on_host):
         first, result = timed(call)
-        warm = statistics.median(timed(call)[0] for _ in range(1 if first > 1 else 7))
-        self.cells[feature][way] = f"{ms(first)} / {ms(warm)}"
+        warm = [timed(call)[0] for _ in range(7 if first < 0.5 else first < 2.5)]
+        self.cells[feature][way] = ms(first) + (f" / {ms(statistics.median(warm))}" if warm else "")
         found = answer(result)
         expected = self.answers.setdefault(feature, found)
         np.testing.assert_allclose(found, expected, 1e-3, 1e-7 * np.nanmax(expected), err_msg=f"{feature}, {way}")
@@ -76,7 +76,7 @@ class Grid:
 
 
 def simple_edges(scale):
-    src, dst = rmat(np, scale)
+    src, dst = rmat(np, scale, 64 << scale)
     pairs = np.unique((np.minimum(src, dst).astype(np.int64) << 32 | np.maximum(src, dst))[src != dst])
     ends = np.unique(np.concatenate([pairs >> 32, pairs & 0xFFFFFFFF]), return_inverse=True)[1]
     return pd.DataFrame({"src": ends[: len(pairs)], "dst": ends[len(pairs) :]})
@@ -84,10 +84,10 @@ def simple_edges(scale):
 
 def places(edges):
     """Each place to compute in, with a graph that was built there."""
-    for way in ("call", "streamed", "cluster"):
+    for way in ("call", "streamed", "cluster") if len(edges) > FEW_EDGES else ("call", "cluster"):
         with contextlib.ExitStack() as stack:
             if way == "streamed":
-                stack.enter_context(dask.config.set({f"wg-dask.{TIER}-memory": max(2 * len(edges), 4_000_000)}))
+                stack.enter_context(dask.config.set({f"wg-dask.{TIER}-memory": 2 * len(edges)}))
             if way == "cluster":
                 stack.enter_context(Client(stack.enter_context(Fleet(DEVICE, 1 + (DEVICE == "cpu"))).cluster))
             yield way, wg.Graph.from_edges(edges, directed=False)
@@ -107,7 +107,7 @@ def analytics(edges, folder):
             grid.time(name, way, lambda: getattr(wg, name)(g, **options).compute(), values(column))
         if way == "call":
             g.save(f"{folder}/graph")
-    G = nx.from_pandas_edgelist(edges, "src", "dst") if len(edges) < NETWORKX_EDGES else None
+    G = nx.from_pandas_edgelist(edges, "src", "dst") if len(edges) < FEW_EDGES else None
     for name, (column, _, flags, in_networkx) in ALGORITHMS.items():
         command = ["-m", "wg_dask", name.replace("_", "-"), f"{folder}/graph", *flags, "-o", f"{folder}/out.parquet"]
         written = lambda _: values(column)(pd.read_parquet(f"{folder}/out.parquet"))  # noqa: E731
@@ -179,7 +179,7 @@ def learning(edges):
 def main(*scales):
     dask.config.set({"wg-dask.progress": False})
     nx.config.warnings_to_ignore.add("cache")
-    for scale in scales or (12, 21 if DEVICE == "gpu" else 18):
+    for scale in scales or (10, 19 if DEVICE == "gpu" else 16):
         edges = simple_edges(scale)
         with tempfile.TemporaryDirectory() as folder:
             analytics(edges, folder)

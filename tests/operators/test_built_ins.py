@@ -46,6 +46,10 @@ def the_rest():
     yield dask.compute(*by_key(edges["src"].to_numpy(), da.from_array(edges["weight"].to_numpy(), 30_000)))
     with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": "16MB"}):
         yield g.groupby(wg.src(), wg.dst()).agg(n=wg.count()).compute()
+    with dask.config.set({"wg-dask.device": "cpu", "wg-dask.host-memory": "4MB"}):
+        yield wg.sample_neighbors(
+            wg.Graph.from_edges(skewed_edges(999, 50_000, skew=1), directed=False), [0], [3], seed=0
+        ).nodes
     chunk = Table.of(x=np.arange(5))
     yield fetch([pick_chunk(Node.holding((chunk,)), index=0, spec=chunk.spec)], len)
 

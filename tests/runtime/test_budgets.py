@@ -232,3 +232,17 @@ def test_stale_blocks_make_way_for_a_new_cycle(monkeypatch):
 def test_a_bad_setting_is_named(name, value):
     with dask.config.set({f"wg-dask.{name}": value}), pytest.raises(ValueError, match=f"wg-dask.{name} must be"):
         wg.Graph.from_edges({"src": [0], "dst": [1]})
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_full_partitions_can_be_copied_with_more_columns_and_arcs(budget, directed):
+    """An unweighted graph has the longest partitions, and these calls add a column to each arc and mirror it."""
+
+    def answers():
+        g = wg.Graph.from_edges(skewed_edges(5000, 203_000, skew=1), directed=directed)
+        sample = wg.sample_neighbors(g, [0, 1], [5, 5], direction="in", seed=0)
+        return sample.to_frame(), wg.clustering(g).compute(), wg.louvain(g, max_level=1, tol=1).compute()
+
+    with budget(4 * MB):
+        found = answers()
+    assert_same(found, answers())

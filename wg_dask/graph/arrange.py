@@ -1,5 +1,6 @@
 """From tables of arcs in any order to partitions: mirror, shuffle, sort, settle duplicates, compress."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from wg_dask.graph.partition import DST, SRC, arcs_per_tile, attributes, make_partition, partition_spec, row_count
 from wg_dask.graph.state import WEIGHT
 from wg_dask.ops.operator import Call, Tiling, operator
-from wg_dask.ops.shuffle import KEY, shuffle
+from wg_dask.ops.shuffle import KEY, cut_piece, shuffle
 from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.ops.tensor_spec import Range
@@ -28,6 +29,8 @@ from wg_kernels.terms import ELEMENT, load
 
 COMBINERS = {"sum": "add", "min": "minimum", "max": "maximum"}
 DUPLICATES = ("keep", "merge", *COMBINERS)
+MOST_TILES_PACKED = 1.4
+"""So many tiles' worth of memory is the whole of a device's budget."""
 MERGED = "merged"
 """The note on a graph's first partition that says that it has no parallel arcs."""
 
@@ -167,6 +170,14 @@ def partition_count(arcs: Sequence[Node], mirror: bool, least: int | None) -> in
     return least if least and least >= needed else workers * max(1, -(-needed // workers))
 
 
+def _packed(arcs: Node, **attrs: Any) -> list[Node]:
+    """In several runs if need be: a table that was listed from a full tile may gain columns, and be mirrored."""
+    tiles = pack_arcs.plan([arcs.spec], attrs, settings()).tiling.bound / settings().tile_memory
+    count = math.ceil(tiles) if tiles > MOST_TILES_PACKED else 1
+    pieces = [arcs] if count == 1 else [cut_piece(arcs, piece=i, count=count) for i in range(count)]
+    return [pack_arcs(piece, **attrs) for piece in pieces]
+
+
 def arrange(
     arcs: list[Node], vertices: int, count: int, mirror: bool = False, duplicates: str = "keep", ordered: bool = True
 ) -> list[Node]:
@@ -174,7 +185,7 @@ def arrange(
 
     It empties the list, so that each table can go as soon as it has been used.
     """
-    runs = [pack_arcs(node, vertices=vertices, mirror=mirror, sort=count > 1) for node in arcs]
+    runs = [run for node in arcs for run in _packed(node, vertices=vertices, mirror=mirror, sort=count > 1)]
     must_meet = duplicates != "keep" or (ordered and attributes(arcs[0].spec))
     arcs.clear()
     options: dict[str, Any] = {"duplicates": duplicates, "ordered": ordered, "tuned_for": settings().target_name}

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from wg_dask.ops.counts import even_ranges
 from wg_dask.ops.operator import Call, Tiling, operator, tile_rows
 from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Table, stack
@@ -108,6 +109,11 @@ def cut_slices(target: Target, marks: Table, *runs: Table, part: int, most: int)
     starts, stops = marks["row"].values.peek().reshape(-1, len(runs))[part : part + 2].tolist()
     filled = [i for i in range(len(runs)) if starts[i] < stops[i]] or [0]
     return stack(target, [runs[i] for i in filled], [(starts[i], stops[i]) for i in filled])
+
+
+@operator(lambda table, piece, count: at_most(table, -(-table.rows.hi // count)), _stacking)
+def cut_piece(target: Target, table: Table, piece: int, count: int) -> Table:
+    return stack(target, [table], [even_ranges(len(table), count)[piece]])
 
 
 def _infer_stack(*tables: TableSpec, most: int) -> TableSpec:

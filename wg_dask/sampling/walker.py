@@ -1,5 +1,8 @@
 """Walk from positions, in one kernel if it can reach the graph, and else a step at a time."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from wg_dask.sampling.index import Index
@@ -21,22 +24,43 @@ def walks_from(index: Index, first: Array, length: int, steering: Steering, key:
     target, topology = index.target, index.topology
     walks = target.xp.full((len(first), length + 1), PADDING, np.int64)
     walks[:, 0] = target.asarray(first)
+    advance = functools.partial(walk, target, steering=steering, key=key, origin=origin, walks=walks)
     if (arrays := topology.reachable(target)).is_whole:
-        walk(target, Csr(*arrays[:3]), steering, key, origin, walks, range(1, length + 1))
+        advance(Csr(*arrays[:3]), steps=range(1, length + 1))
         return walks
     for step in range(1, length + 1):
-        # In the order of their vertices, so that those which share a row are seldom parted.
-        order = target.xp.argsort(walks[:, step - 1])
-        pending = [order[walks[order, step - 1] >= 0]]
-        while pending:
-            walkers = pending.pop()
-            back = 2 if step > 1 and len(set(steering)) > 1 else 1
-            ends = target.xp.stack([walks[walkers, step - 1], walks[walkers, step - back]], axis=1)
-            if fetched := _fetch_rows(index, ends.ravel()):
-                walk(target, fetched[0], steering, key, origin, walks, range(step, step + 1), walkers, fetched[1])
-            else:
-                pending += [walkers[: len(walkers) // 2], walkers[len(walkers) // 2 :]]
+        is_steered = step > 1 and len(set(steering)) > 1
+        if is_steered or topology.running:
+            _step_over_rows(index, advance, walks, step, 1 + is_steered)
+        else:
+            _step_over_arcs(index, advance, walks, step)
     return walks
+
+
+def _step_over_arcs(index: Index, advance: Callable[..., None], walks: Array, step: int) -> None:
+    """An even choice needs only a row's bounds, and then the one arc that was chosen."""
+    xp, topology = index.target.xp, index.topology
+    walkers = xp.flatnonzero(walks[:, step - 1] >= 0)
+    here = walks[walkers, step - 1]
+    bounds = topology.indptr.gather(xp.stack([here, here + 1], axis=1).ravel())
+    advance(Csr(bounds, None, None), steps=range(step, step + 1), walkers=walkers, rows=xp.arange(len(bounds)))
+    walkers = xp.flatnonzero(walks[:, step] >= 0)
+    walks[walkers, step] = topology.indices.gather(walks[walkers, step])
+
+
+def _step_over_rows(index: Index, advance: Callable[..., None], walks: Array, step: int, back: int) -> None:
+    """Fetch the row of each walker's vertex, and of the one that it was at so many steps ``back``."""
+    xp = index.target.xp
+    # In the order of their vertices, so that those which share a row are seldom parted.
+    order = xp.argsort(walks[:, step - 1])
+    pending = [order[walks[order, step - 1] >= 0]]
+    while pending:
+        walkers = pending.pop()
+        ends = xp.stack([walks[walkers, step - 1], walks[walkers, step - back]], axis=1)
+        if fetched := _fetch_rows(index, ends.ravel()):
+            advance(fetched[0], steps=range(step, step + 1), walkers=walkers, rows=fetched[1])
+        else:
+            pending += [walkers[: len(walkers) // 2], walkers[len(walkers) // 2 :]]
 
 
 def _fetch_rows(index: Index, vertices: Array) -> tuple[Csr, Array] | None:

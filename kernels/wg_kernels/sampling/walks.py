@@ -46,6 +46,7 @@ def _walk(
     indices: In[np.int32],
     running: In[np.uint64],
     weighted: bool,
+    unread: bool,
     staged: bool,
     walkers: In[np.int64],
     rows: In[np.int64],
@@ -77,9 +78,9 @@ def _walk(
                     pick = below(
                         stream, 2 * trial, weight_between(running, start, start + degree) if weighted else degree
                     )
-                    proposed = np.int64(
-                        indices[start + (stretch_holding(running, start, degree, pick) if weighted else pick)]
-                    )
+                    proposed = np.int64(start + (stretch_holding(running, start, degree, pick) if weighted else pick))
+                    if not unread:
+                        proposed = np.int64(indices[proposed])
                     chance = _bias(indices, low, high, previous, proposed, back, near, away) if steers else 1.0
                     if chance == 1.0 or _uniform(stream, 2 * trial + 1) < chance:
                         end = proposed
@@ -98,7 +99,8 @@ def _walk(
 
 class Csr(NamedTuple):
     indptr: Array
-    indices: Array
+    indices: Array | None
+    """With none, a step that is not steered gives the number of its arc, not the far end."""
     running: Array | None
 
 
@@ -130,8 +132,9 @@ def walk(
 
     For those, ``csr`` holds only some rows, and ``rows`` gives that of each one's vertex and of its previous one.
     """
-    nothing, weighted = unused(target, np.int64), csr.running is not None
-    graph = csr.indptr, csr.indices, csr.running if weighted else unused(target, np.uint64), weighted
+    nothing, weighted, unread = unused(target, np.int64), csr.running is not None, csr.indices is None
+    indices = unused(target, np.int32) if unread else csr.indices
+    graph = csr.indptr, indices, csr.running if weighted else unused(target, np.uint64), weighted, unread
     staging = (False, nothing, nothing) if walkers is None else (True, walkers, rows)
     count = len(walks if walkers is None else walkers)
     arguments = *graph, *staging, steps.start, steps.stop, *steering, key, origin, walks.shape[1], walks.reshape(-1)
