@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import dask
 import numpy as np
@@ -116,3 +117,18 @@ def test_blocks_of_one_piece_may_differ_in_type(write, monkeypatch):
     found = computed(wg.read_edges(write("src,dst,n\n" + "7,1,\n" * 40 + "7,1,2\n" * 40 + "x,1,2.5"), attrs="n").edges)
     assert found["src"].tolist() == ["7"] * 80 + ["x"]
     assert sorted(found["n"].dropna()) == [2.0] * 40 + [2.5]
+
+
+@pytest.mark.parametrize("spelling", ["2.0", "2,0", "1e+05", "1,000", "1.000", "1\xa0000", "-12 345 678"])
+def test_whole_numbers_that_were_formatted_are_not_taken_for_names(write, small_pieces, spelling):
+    rows = "src;dst\n" + "1;2\n" * 500 + f"2;{spelling}\n"
+    with pytest.raises(ValueError, match=re.escape(f"separators, as {spelling!r} has")):
+        wg.read_edges(write(rows))
+    assert spelling in computed(wg.read_edges(write(rows + "ann;1\n")).vertices)["vertex"].tolist()
+
+
+def test_ids_that_went_through_floats_at_one_end_or_both_are_refused(write):
+    for text in ("src,dst\n1,2.0\n2,3.0\n", "src,dst\n1.0,2.0\n2.0,3.0\n", "1E+00,2\n2E+00,3\n"):
+        with pytest.raises(ValueError, match="decimal point"):
+            wg.read_edges(write(text))
+    assert wg.read_edges(write("src,dst\n1.0,1.1\n192.168.100.200,1\n")).num_vertices == 4

@@ -175,8 +175,6 @@ def test_a_bad_row_is_named_by_its_line(row, problem, end, write, edge_rows):
         ('src,dst,note\n1,2,"a\n\nb"\n3\n', "line 5: expected 3 values"),
         ('src,dst\n1,"a\n2,b"\n', "line 2: the id .* spans lines"),
         ("src,dst\n1,2\nsrc,dst\n2,3\n", "line 3: the header is repeated"),
-        ("src,dst\n1,2.0\n2,3.0\n", "column 'dst' has ids such as '2.0'"),
-        ("1E+00,2\n2E+00,3\n", "column 'column_0' has ids such as '1E"),
         ("GO:1 GO:2 0,5\nGO:2 GO:3 1,5\n", "line 1: cannot tell whether ',' or ' ' separates"),
         ("ann bob 0,5\ncy dee 1,5\n", "line 1: cannot tell whether ',' or ' ' separates"),
         ("sp|P1 sp|P2\nsp|P2 sp|P3\n", r"line 1: cannot tell whether '\|' or ' ' separates"),

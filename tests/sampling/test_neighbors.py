@@ -86,7 +86,8 @@ def test_a_graph_in_a_slower_tier_gives_the_same_sample(target, weight, tier, mo
     def draw():
         g = wg.Graph.from_edges(edges, weight="weight")
         found = [arrays(wg.sample_neighbors(g, target.xp.arange(40), [9, 4], weight, "in", seed=s)) for s in (1, 2)]
-        walks = wg.random_walks(g, np.arange(300), 6, 0.5, 2, 3, weight).tolist()
+        walks = [wg.random_walks(g, np.arange(300), 6, p, 1 / p, 3, weight).tolist() for p in (0.5, 1)]
+        walks.append(wg.random_walks(g.filter(wg.src() > 600), np.arange(300, 900), 40, seed=1).tolist())
         return found, walks, index_of(g, "in", weight).topology.indices.whole.location
 
     *expected, _ = draw()

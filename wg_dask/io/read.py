@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from dask.utils import format_bytes
 
 from wg_dask.graph.build import Recipe, build, load_vertices
@@ -17,10 +16,9 @@ from wg_dask.graph.ids import bring, types_in
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.sources import chunk_rows, load_readers
 from wg_dask.io.scan import PIECE_ROWS, Piece, scan_edges, scan_vertices
+from wg_dask.io.spellings import misspelling
 from wg_dask.io.text import TextPiece
-from wg_dask.ops.dictionary import VALUE
 from wg_dask.ops.input_files import Paths
-from wg_dask.ops.table import Table
 from wg_dask.ops.types import common_type, is_text
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import BudgetError, DTypeError, FileFormatError
@@ -91,11 +89,8 @@ def read_edges(
     listed = listed or in_file.settle([ID] if text_ids else []) or None
     files.check_rows(sum(chunk.spec.rows.hi for chunk in chunks))
     g = build(chunks, listed, recipe)
-    if text_ids and isinstance(files.pieces[0], TextPiece) and (twins := fetch([g.ids], _twins)[0]):
-        raise FileFormatError(
-            f"{path}: the id {twins[0]!r} is written in two Unicode forms, {twins[0]!a} and {twins[1]!a}, "
-            "which would be two vertices; normalise the text to one form, such as NFC"
-        )
+    if text_ids and isinstance(files.pieces[0], TextPiece) and (problem := fetch([g.ids], misspelling)[0]):
+        raise FileFormatError(f"{path}: {problem}")
     return Graph(g)
 
 
@@ -107,17 +102,6 @@ def _check_room(path: Paths, vertices: int) -> None:
             f"{path} declares {vertices:,} vertices, which need at least {format_bytes(need)}, but the host budget "
             f"is {format_bytes(where.host_memory)}: raise wg-dask.host-memory (--host-memory)"
         )
-
-
-def _twins(ids: Table) -> list[str]:
-    """Ids that look the same, as one has an accented letter where another has a letter and an accent."""
-    labels = ids[VALUE].labels
-    strings = labels.arrow() if labels else pa.array([], pa.string())
-    strings = strings.filter(pc.invert(pc.string_is_ascii(strings)))
-    plain = pc.utf8_normalize(strings, "NFD")
-    counts = pc.value_counts(plain)
-    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    return strings.filter(pc.is_in(plain, repeated[:1])).to_pylist()
 
 
 def read_ids(path: Paths, as_text: bool, storage_options: Mapping[str, Any] | None) -> Any:

@@ -1,7 +1,6 @@
 """Read text files in ranges of bytes."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +21,6 @@ from wg_dask.io.rows import BadRow, Dialect
 from wg_dask.ops.input_files import File
 
 _MAX_PIECE_BYTES = 2**28
-_AS_FLOAT = r"-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)"
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,6 @@ def scan_text(
     weight = 2 if format.weighted and width > 2 else None
     columns = request.choose(Schema(file, names, layout.header is not None, weight))
     samples = {column: [row[column.position] for row in layout.sample] for column in columns}
-    _refuse_respelled_ids(file, samples)
     commas = frozenset(column.name for column in columns if values.shows_decimal_comma(samples[column]))
     most_bytes = math.ceil(min(piece_rows * layout.row_bytes, _MAX_PIECE_BYTES))
     pieces = tuple(
@@ -107,17 +104,6 @@ def scan_text(
         for span in _spans(head, layout, most_bytes)
     )
     return columns, pieces, format
-
-
-def _refuse_respelled_ids(file: File, samples: dict[Column, list[str]]) -> None:
-    """A column that went through floats has "7.0" where the other has "7", and those are different ids."""
-    ends = {column.name: sample for column, sample in samples.items() if column.role == "id" and sample}
-    floats = [name for name in ends if all(re.fullmatch(_AS_FLOAT, value) for value in ends[name])]
-    if floats and any(all(re.fullmatch(r"-?\d+", value) for value in sample) for sample in ends.values()):
-        raise file.error(
-            f"column {floats[0]!r} has ids such as {ends[floats[0]][0]!r} and the other end has integers, "
-            "so no id would match; write both as integers"
-        )
 
 
 def _spans(head: Head, layout: Layout, most_bytes: int) -> list[Span]:
