@@ -32,7 +32,8 @@ def call_of(value: Any) -> str:
     if inspect.isclass(value) and issubclass(value, Exception):
         return ""
     parameters = [p for p in inspect.signature(value).parameters.values() if p.name != "self" and p.name[0] != "_"]
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return re.sub(r"<function .*? at 0x\w+>", "...", text)
 
 
 def markdown(docstring: str) -> Iterator[str]:

@@ -102,3 +102,13 @@ def test_misuse_is_named(call, error, message):
     people = {"vertex": [1, 2], "name": ["a", "b"], "far": [0, 2]}
     with pytest.raises(error, match=message):
         call(wg.Graph.from_edges({"src": [1], "dst": [2], "w": [1]}, weight="w", vertices=people))
+
+
+def test_the_two_ends_and_a_total_may_come_from_one_assignment(device):
+    g = wg.Graph.from_edges({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    g = p.assign(g, x=p.position() + 1, y=p.position() * 2, t=p.position().sum())
+    x, y, t = wg.src("x"), wg.dst("y"), p.total("t")
+    found = p.reduce_per_vertex(g, "in", a=(x * y).sum(), b=(t * x + y).sum()).vertices.compute()
+    assert (found["a"].tolist(), found["b"].tolist()) == ([0, 2, 8, 0], [42, 8, 16, 0])
+    katz = wg.katz(g.filter(x < y), alpha=0.5, normalized=False).compute()
+    assert katz["katz"].tolist() == [1, 1.5, 1.75, 1]

@@ -45,7 +45,7 @@ def wasteful(x):
         (lambda x: x[x[:, 0] > 0.1], {"infer": lambda x: x.replace(rows=wg.Range(0, x.rows // 2))}, r"0\.\.50000"),
         (lambda x: x, {"infer": lambda x: x.replace(values=wg.Range(0, 0.5))}, "has the values"),
         (lambda x: np.cumsum(x, axis=0), {}, "one answer .* in 1 tile, and another .* in 4 tiles: at"),
-        (lambda x: x[:1], {"infer": lambda x: x.replace(rows=min(x.rows, 1))}, "the shapes are"),
+        (lambda x: x[:1], {"infer": lambda x: x.replace(rows=min(x.rows, 1))}, "rows for its 4 tiles"),
     ],
     ids=["bound", "shape", "range", "values", "tiles", "rows"],
 )

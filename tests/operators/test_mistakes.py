@@ -1,13 +1,24 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
 import wg_dask as wg
 from tests.operators.examples import blend, by_key, energy, evens, lists, near, points
-from wg_dask.kernels import In, items, kernel
+from wg_dask.kernels import In, Out, items, kernel
 
 X, C = da.zeros((9, 3), dtype=np.float32), points(2)
+column_sums = wg.operator(
+    lambda x: x.sum(axis=0), name="sums", infer=lambda x: x.replace(shape=x.shape[1:]), placement="host"
+)
+
+
+@wg.operator
+@kernel
+def negated(x: In[np.float32], out: Out[np.float32], offset: int = 0):
+    for i in items():
+        out[i] = offset - x[i]
 
 
 @pytest.mark.parametrize(
@@ -24,6 +35,12 @@ X, C = da.zeros((9, 3), dtype=np.float32), points(2)
         (lambda: blend(X, share="half"), TypeError, "blend: share must be float, not 'half'"),
         (lambda: blend(X, share=True), TypeError, "blend: share must be float"),
         (lambda: blend(X, part=1), TypeError, "blend: .*'part'"),
+        (lambda: blend(X, dask.delayed(X)), TypeError, "blend: y must be an array, a series or a tensor"),
+        (lambda: blend(X, X, pd.Series([2**60, None], dtype="Int64")), TypeError, "blend: rest: .* has nulls"),
+        (lambda: column_sums(X.rechunk(3)), RuntimeError, r"float32\[3\] for the whole input, but 9 rows"),
+        (lambda: column_sums(X[X[:, 0] == 0]), RuntimeError, "needs combine="),
+        (lambda: negated(X), RuntimeError, "negated: a kernel has one item for each row"),
+        (lambda: negated(C[0], offset=2**70), ValueError, "negated: offset must fit 64 bits"),
         (lambda: blend(1.0), ValueError, "blend: there is no input with rows"),
         (lambda: blend(wg.TensorSpec((3,), float)), TypeError, "blend.infer takes specs"),
         (lambda: near(X, C), TypeError, "near: missing .*'radius'"),
@@ -106,3 +123,8 @@ def test_a_kernel_that_a_gpu_could_not_run_is_refused():
 def test_an_unknown_allocator_is_refused():
     with dask.config.set({"wg-dask.allocator": "jax"}), pytest.raises(ValueError, match=r"'torch'\], not 'jax'"):
         blend(C)
+
+
+def test_a_reduction_is_not_tiled_into_a_wrong_answer():
+    with pytest.raises(RuntimeError, match="needs combine="):
+        column_sums(points(10**6))

@@ -100,6 +100,41 @@ def test_ragged_rows_go_in_and_come_out(way, rows):
     assert evens(found).compute().tolist() == found.compute().tolist()
 
 
+def test_ragged_output_survives_chunks_that_are_left_empty(device):
+    twice = wg.operator(
+        lambda x, *, xp: wg.Ragged(2 * xp.arange(len(x) + 1), xp.repeat(x, 2)),
+        name="twice",
+        infer=lambda x: wg.Ragged.spec(x.rows, x.replace(rows=2 * x.rows)),
+    )
+    x = da.arange(12, chunks=3)
+    assert twice(x[(x < 1) | (x == 7)]).compute().tolist() == [[0, 0], [7, 7]]
+    assert twice(x[(x < 1) | (x > 9)]).compute().tolist() == [[0, 0], [10, 10], [11, 11]]
+
+
+def test_a_result_does_not_keep_its_temporary_alive():
+    least = wg.operator(
+        lambda x: np.sort(x, axis=1)[:, 0], name="least", infer=lambda x: x.replace(shape=(x.rows,)), placement="host"
+    )
+    chunks = least(da.ones((100, 64), chunks=50)).persist().dask.values()
+    assert all(chunk.base is None for chunk in chunks)
+
+
+def test_a_lazy_call_keeps_the_arguments_that_it_was_given(device):
+    scaled = wg.operator(lambda x, y, *, by: (x + y) * float(by[0]), name="scaled")
+    series, by = pd.Series([1.0, 2.0]), np.ones(1)
+    result = scaled(da.zeros(2), series, by=by)
+    series.iloc[0] = by[0] = 100
+    assert result.compute().tolist() == [1, 2]
+
+
+def test_a_dask_series_is_counted_when_its_size_matters(device):
+    series = dd.from_pandas(pd.Series([1.0, 2.0, 6.0]), npartitions=2)
+    assert blend.infer(series).shape == (3,)
+    assert list(wg.check_op(blend, series)) == ["blend"]
+    assert blend(series, series.mean()).compute().tolist() == [2, 2.5, 4.5]
+    assert blend(da.from_array(np.ones(2, ">f8"))).compute().tolist() == [0.5, 0.5]
+
+
 def test_results_chain_lazily_and_take_series(device, budget, nothing_runs):
     x = points(50_000, 1)[:, 0]
     with budget(SMALL), nothing_runs():

@@ -172,7 +172,9 @@ def partition_count(arcs: Sequence[Node], mirror: bool, least: int | None) -> in
 
 def _packed(arcs: Node, **attrs: Any) -> list[Node]:
     """In several runs if need be: a table that was listed from a full tile may gain columns, and be mirrored."""
-    tiles = pack_arcs.plan([arcs.spec], attrs, settings()).tiling.bound / settings().tile_memory
+    where = settings()
+    call = Call((arcs.spec,), attrs, _infer_pack(arcs.spec, **attrs), where.tile_memory, bool(where.device_memory))
+    tiles = _pack_tiling(call).bound / where.tile_memory
     count = math.ceil(tiles) if tiles > MOST_TILES_PACKED else 1
     pieces = [arcs] if count == 1 else [cut_piece(arcs, piece=i, count=count) for i in range(count)]
     return [pack_arcs(piece, **attrs) for piece in pieces]

@@ -103,7 +103,11 @@ class Scan:
     ) -> Scope:
         """A kernel that finds an arc's ``near`` or ``far`` end for itself, or has a ``state`` to show, names them."""
         near, far = near or load(NEAR_ENDS, row), far or load(FAR_ENDS, ELEMENT)
-        by_key = {key: spec for (_, key), spec in zip(self.columns, specs, strict=False)}
+        # Each side may be given its own few columns of one table.
+        by_key: dict[Any, TableSpec] = {}
+        for (_, key), spec in zip(self.columns, specs, strict=False):
+            seen = by_key.get(key, spec)
+            by_key[key] = TableSpec(spec.rows, {**seen.fields, **spec.fields}, {**seen.extras, **spec.extras})
         rows = {SRC: far, DST: far, self.side: near}
         positions = {side: load(POSITION_OF, row) for side, row in rows.items()} if POSITIONS in self.columns else rows
         return Scope(by_key, rows, positions, [state] if state else [])

@@ -10,7 +10,7 @@ from wg_dask.operators.definition import Definition, Parcel
 from wg_dask.operators.job import Job, Operand
 from wg_dask.operators.prototype import Input
 from wg_dask.operators.ragged import Ragged, fault_in
-from wg_dask.ops.interchange import kind_of, take
+from wg_dask.ops.interchange import as_dtype, kind_of, take
 from wg_dask.ops.tensor_spec import TensorSpec
 from wg_dask.runtime.errors import ArgumentError, DTypeError, WgError
 from wg_dask.tensor.collection import TableCollection
@@ -20,10 +20,17 @@ UNCOUNTED = 1 << 30
 """The rows that a Dask array whose chunks have unknown sizes is taken to have."""
 
 
-def bind(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Job, list[Any]]:
-    """The job, and for each of its operands a NumPy, CuPy or Dask array, a tensor, or a bare spec."""
+def bind(
+    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any], needs_sizes: bool = False
+) -> tuple[Job, list[Any]]:
+    """The job, and for each of its operands a NumPy, CuPy or Dask array, a tensor, or a bare spec.
+
+    If it ``needs_sizes``, chunks of unknown sizes are counted.
+    """
     name, (given, attrs) = definition.name, definition.prototype.bind(args, kwargs)
-    needs_sizes = definition.ufuncs is not None or "first_row" in definition.prototype.supplied
+    needs_sizes |= (
+        definition.ufuncs is not None or bool(definition.verify) or "first_row" in definition.prototype.supplied
+    )
     arrays = [_array(name, each, value) for each, value in given]
     cut = [a for (each, _), a in zip(given, arrays, strict=True) if not each.whole and a.shape]
     # Chunks of unknown sizes can only be paired off, each with its like.
@@ -57,15 +64,25 @@ def _array(name: str, each: Input, value: Any) -> Any:
     if isinstance(value, TableCollection):
         return getattr(value, "table", value)
     if is_dask_collection(value):
-        if not hasattr(value, "chunks") and not hasattr(value, "to_dask_array"):
-            raise DTypeError(f"{name}: {each.name} must be an array, a series or a tensor, not {type(value).__name__}")
-        return value if hasattr(value, "chunks") else value.to_dask_array()
+        return _dask_array(name, each, value)
     if getattr(value, "requires_grad", False) and kind_of(value).torch.is_grad_enabled():  # type: ignore[attr-defined]
         raise DTypeError(f"{name}: {each.name} requires a gradient, which would be lost: detach it, or use custom_op")
     try:
         return take(value)
     except WgError as error:
         raise DTypeError(f"{name}: {each.name}: {error}") from None
+
+
+def _dask_array(name: str, each: Input, value: Any) -> Any:
+    import dask.array as da
+    import dask.dataframe as dd
+
+    if isinstance(value, dd.dask_expr.Scalar):
+        return da.from_delayed(value.to_delayed(), (), value.dtype)
+    if not isinstance(value, da.Array | dd.Series | dd.DataFrame):
+        raise DTypeError(f"{name}: {each.name} must be an array, a series or a tensor, not {type(value).__name__}")
+    array = value if isinstance(value, da.Array) else value.to_dask_array()
+    return array if array.dtype.isnative else array.astype(as_dtype(array.dtype))
 
 
 def _spec(array: Any) -> TensorSpec:

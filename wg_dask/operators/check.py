@@ -82,7 +82,7 @@ def check_op(op: Callable[..., Any], /, *args: Any, rtol: float = 1e-5, **kwargs
         for device in devices:
             with dask.config.set({"wg-dask.device": device}):
                 if isinstance(op, UserOperator):
-                    runs += _by_tiles(*bind(op.definition, args, kwargs), report)
+                    runs += _by_tiles(*bind(op.definition, args, kwargs, needs_sizes=True), report)
                 else:
                     runs += _by_steps(functools.partial(op, *args, **kwargs), report)
     if not report:
@@ -108,7 +108,7 @@ def _by_tiles(job: Job, arrays: list[Any], report: Report) -> Iterator[Run]:
     # Dask hands out empty chunks too.
     cuts[1].append(job.between(job.rows, job.rows))
     for parts in cuts:
-        combiner = Combiner(get_target("cpu"), parts)
+        combiner = Combiner(get_target("cpu"), job, parts)
         for i, part in enumerate(parts):
             combiner.put(i, _tile(part, job.arrays_of(part, arrays), where, report))
         yield f"on the {device.upper()} in {len(parts)} tile{'s' * (len(parts) > 1)}", combiner.finish()
@@ -181,7 +181,7 @@ def _computed(value: Any) -> Any:
         value = [column for _, column in value.items()]
     if isinstance(value, list | tuple):
         return [*map(_computed, value)]
-    return to_numpy(take(value))
+    return np.asarray(value) if isinstance(value, pd.Series) else to_numpy(take(value))
 
 
 def _difference(found: Any, expected: Any, rtol: float) -> str | None:

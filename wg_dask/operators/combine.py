@@ -13,19 +13,26 @@ from wg_kernels.rows.merge import merge
 from wg_kernels.targets import Target
 
 
-def check_alike(parts: Sequence[Job]) -> None:
-    forms = [[(str(spec.dtype), spec.shape[1:]) for spec in part.outputs] for part in parts]
+def check_parts(job: Job, parts: Sequence[Job]) -> None:
+    """Raise unless the parts' outputs can be joined into what ``infer`` gives for the whole."""
+    forms = [[(str(spec.dtype), spec.shape[1:]) for spec in part.outputs] for part in (job, *parts)]
     if other := next((form for form in forms if form != forms[0]), None):
         raise OperatorError(
-            f"{parts[0].definition.name}: infer must give tiles of any size like rows, not {forms[0]} and {other}"
+            f"{job.definition.name}: infer must give tiles of any size like rows, not {forms[0]} and {other}"
         )
+    for whole, *pieces in zip(job.outputs, *(part.outputs for part in parts), strict=True):
+        if job.definition.ufuncs is None and (rows := sum(spec.rows for spec in pieces)) not in Range.of(whole.rows):
+            raise OperatorError(
+                f"{job.definition.name}: infer gives {whole} for the whole input, but {rows} rows for its "
+                f"{len(parts)} tiles end to end. An operator that reduces across rows needs combine="
+            )
 
 
 class Combiner:
     """Takes the results of parts from any thread, and writes those of a known size straight to their place."""
 
-    def __init__(self, target: Target, parts: Sequence[Job]) -> None:
-        check_alike(parts)
+    def __init__(self, target: Target, job: Job, parts: Sequence[Job]) -> None:
+        check_parts(job, parts)
         self._target, self._ufuncs = target, parts[0].definition.ufuncs
         self._pieces: list[list[Any]] = [[None] * len(parts) for _ in parts[0].results]
         self._places: dict[int, tuple[Array, list[int]]] = {}

@@ -21,7 +21,7 @@ def run_now(job: Job, arrays: list[Array], kind: Kind) -> Any:
     if len(parts) == 1 and not kind.on_gpu:
         made = tasks[0](*arrays)
     else:
-        combiner = Combiner(get_target("gpu") if kind.on_gpu else cpu, parts)
+        combiner = Combiner(get_target("gpu") if kind.on_gpu else cpu, job, parts)
         for i, (part, task) in enumerate(zip(parts, tasks, strict=True)):
             combiner.put(i, _finished(task(*job.arrays_of(part, arrays))))
             combiner.compact()

@@ -94,6 +94,9 @@ class Job:
         return self.named([o.spec if o.offsets is None else Ragged.spec(o.rows, o.spec) for o in self.operands])
 
     def verify(self) -> None:
+        for name, value in self.attrs.items() if isinstance(self.definition.body, UserKernel) else ():
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+                raise ArgumentError(f"{self.definition.name}: {name} must fit 64 bits, not {value}")
         if self.definition.verify:
             self._ask(self.definition.verify, self._specs)
 
@@ -142,9 +145,18 @@ class Job:
         is_exact = is_plain and not any(isinstance(spec.rows, Range) for spec in flat)
         if isinstance(body, UserKernel) and not (is_exact and len(flat) == len(body.outputs)):
             raise self._fault(f"infer must give an exact shape for each of {body.outputs}, not {shown}")
+        is_wide = any(spec.max_size > Range.of(spec.rows).hi for spec in flat if spec.ndim > 1)
+        if isinstance(body, UserKernel) and isinstance(self.definition.infer, str) and not body.widths and is_wide:
+            raise self._fault(
+                f"a kernel has one item for each row, so for {shown} it needs a parameter such as x_width"
+            )
         if ufuncs is None:
             return
-        if not is_plain or len(flat) != 1 + len(ufuncs) or any(spec.dtype.kind == "c" for spec in flat):
+        if (
+            not is_plain
+            or len(flat) != 1 + len(ufuncs)
+            or any(s.dtype.kind == "c" or s.dtype.itemsize > 8 for s in flat)
+        ):
             raise self._fault(f"combine= calls for keys and {len(ufuncs)} arrays of real numbers, not {shown}")
         if flat[0].ndim != 1 or flat[0].dtype.kind not in "iu":
             raise self._fault(f"keys must be a vector of integers, not {flat[0]}")

@@ -44,7 +44,7 @@ class UserKernel:
         self._parameters = list(inspect.signature(function).parameters.values())
         self.outputs = [p.name for p in self._parameters if dtypes.is_written(p.annotation)]
         arrays = {f"{p.name}_width": p.name for p in self._parameters if dtypes.is_array(p.annotation)}
-        self._widths = {p.name: arrays[p.name] for p in self._parameters if p.name in arrays}
+        self.widths = {p.name: arrays[p.name] for p in self._parameters if p.name in arrays}
 
     def __call__(self, count: int, *arguments: Any, lanes: int = 1) -> None:
         arrays = [argument for argument in arguments if getattr(argument, "ndim", 0)]
@@ -62,14 +62,14 @@ class UserKernel:
         """The parameters of the function that it stands for: its ``In`` arrays, and then its numbers as keywords."""
         if not self.outputs:
             raise DTypeError(f"{self.__name__}: a kernel that is an operator needs a parameter marked Out")
-        given = [p for p in self._parameters if p.name not in (*self.outputs, *self._widths)]
+        given = [p for p in self._parameters if p.name not in (*self.outputs, *self.widths)]
         arrays = [p for p in given if dtypes.is_array(p.annotation)]
         return [*arrays, *(p.replace(kind=p.KEYWORD_ONLY) for p in given if p not in arrays)]
 
     def fill(self, target: Target, rows: int, named: Mapping[str, Any], outputs: Sequence[Array], lanes: int) -> None:
         """Run with an item for each row. A parameter called ``x_width`` gets the values in a row of ``x``."""
         named = {**named, **dict(zip(self.outputs, outputs, strict=True))}
-        named |= {name: math.prod(named[array].shape[1:]) for name, array in self._widths.items()}
+        named |= {name: math.prod(named[array].shape[1:]) for name, array in self.widths.items()}
         self.launch(target, rows, [named[p.name] for p in self._parameters], lanes)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
 """Lower an operator on Dask arrays and tensors to tasks, and give its results as Dask arrays."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,7 +18,7 @@ from dask.task_spec import Task, TaskRef
 
 from wg_dask.operators import by_key, step
 from wg_dask.operators.binding import is_uncounted
-from wg_dask.operators.combine import check_alike
+from wg_dask.operators.combine import check_parts
 from wg_dask.operators.job import Job, Operand
 from wg_dask.ops.frames import Tasks
 from wg_dask.ops.interchange import kind_of
@@ -28,12 +30,15 @@ from wg_dask.tensor.tensor import Tensor
 from wg_kernels.language import Array
 from wg_kernels.targets import get_target
 
+MUTABLE = np.ndarray, list, dict, set
 TASK_BYTES = 1 << 28
 """On the CPU, tasks with about this bound are long enough to hide their cost, and leave work for every core."""
 
 
 def run_later(job: Job, arrays: list[Any]) -> Any:
-    where = settings()
+    # The caller may change its arguments before the result is computed.
+    attrs = {name: copy.deepcopy(v) if isinstance(v, MUTABLE) else v for name, v in job.attrs.items()}
+    where, job = settings(), replace(job, attrs=attrs)
     chunked = [array for array in arrays if isinstance(array, da.Array)]
     on_gpu = any(kind_of(array._meta).on_gpu for array in chunked) or dask.config.get("array.backend", None) == "cupy"
     uncounted = next(filter(is_uncounted, chunked), None)
@@ -42,7 +47,7 @@ def run_later(job: Job, arrays: list[Any]) -> Any:
     else:
         pattern = job.between(0, job.fitting(step.budget_of(where), step.device_for(job, where)))
         parts = [pattern] * uncounted.numblocks[0]
-    check_alike([job.between(0, 0), *parts])
+    check_parts(job, parts if uncounted is None else job.cut_evenly(job.rows // 3))
     sources = [_Source(job, operand, array, parts) for operand, array in zip(job.operands, arrays, strict=True)]
     merges = job.definition.ufuncs is not None
     finish = by_key.as_table if merges else step.as_they_are if on_gpu else step.on_host
@@ -95,10 +100,16 @@ class _Source:
             self.needs = [array.rechunk(chunks)]
             nodes = [*map(_foreign, flatten(self.needs[0].__dask_keys__()))]
         else:
-            # The caller may change the array before the result is computed.
-            array = array.copy() if getattr(array.flags, "writeable", True) else array
+            array = array.copy() if _may_change(array) else array
             nodes = [Node.holding(piece) for piece in [array[span] for span in spans] or [array]]
         self.nodes = nodes if operand.is_cut else nodes * len(parts)
+
+
+def _may_change(array: Any) -> bool:
+    """A read-only array may be a view of one that is not, as a pandas series is."""
+    if not isinstance(array, np.ndarray):
+        return True
+    return array.flags.writeable or (isinstance(array.base, np.ndarray) and _may_change(array.base))
 
 
 def _first(value: Any, *tokens: Any) -> Any:
@@ -127,4 +138,6 @@ def _dask_array(
 
 
 def _offsets(lengths: da.Array) -> da.Array:
-    return da.concatenate([da.zeros_like(lengths, shape=1, chunks=1), da.cumsum(lengths, axis=0)])
+    # The sequential method loses its carry at an empty chunk.
+    ends = da.cumsum(lengths, axis=0, method="blelloch")
+    return da.concatenate([da.zeros_like(lengths, shape=1, chunks=1), ends])

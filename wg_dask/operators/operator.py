@@ -47,7 +47,7 @@ class UserOperator:
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """The specs of the outputs, for inputs that are arrays, tensors or specs. The operator does not run."""
-        job, _ = bind(self.definition, args, kwargs)
+        job, _ = bind(self.definition, args, kwargs, needs_sizes=True)
         return job.inferred if self.definition.ufuncs is None else tuple(job.results)
 
     def to_tensor(self, *args: Any, **kwargs: Any) -> Tensor:

@@ -61,7 +61,7 @@ def _run(target: Target, *values: Any, job: Job, tile: int, threads: int, finish
     arrays = [array if o.is_cut else placed(target, array) for o, array in zip(job.operands, arrays, strict=True)]
     room = min(job.bound(tile, target.name), tile) - 2 * job.output_bytes
     threads = min(threads, max(1, room // parts[0].bound(tile, target.name))) if has_temporaries else 1
-    combiner = Combiner(target, parts)
+    combiner = Combiner(target, job, parts)
     share_out(
         len(parts),
         threads,
@@ -73,7 +73,10 @@ def _run(target: Target, *values: Any, job: Job, tile: int, threads: int, finish
 def run_tile(target: Target, job: Job, budget: int, arrays: list[Array]) -> list[Array]:
     returned = call_body(target, job, job.tile(budget, target.name), arguments_for(target, job, arrays))
     made = checked(target, job, returned)
-    return made if job.definition.ufuncs is None else merge(target, made, job.definition.ufuncs)
+    if job.definition.ufuncs is not None:
+        return merge(target, made, job.definition.ufuncs)
+    # A view would keep all of a larger temporary alive.
+    return [array.copy() if getattr(array.base, "nbytes", 0) > array.nbytes else array for array in made]
 
 
 def _read(target: Target, value: Any) -> Array:

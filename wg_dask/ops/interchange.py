@@ -51,6 +51,8 @@ class Kind:
         """The value as a NumPy or CuPy array that this thread's kernels can read at once."""
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             raise DTypeError("an array has masked values: fill them")
+        if getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u", "b") and getattr(value, "hasnans", False):
+            raise DTypeError("a series of integers or booleans has nulls: fill them")
         try:
             array = np.asarray(value)
         except ValueError as error:
@@ -122,7 +124,9 @@ class _Torch(Kind):
 
     def give(self, array: Array) -> Any:
         array = np.ascontiguousarray(to_numpy(array))
-        return self.torch.from_numpy(array.view(f"i{array.itemsize}")).view(self.theirs(array.dtype))
+        if array.dtype.name == "bfloat16":
+            return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
+        return self.torch.from_numpy(array)
 
 
 class _TorchCuda(_Torch):
@@ -142,6 +146,7 @@ class _TorchCuda(_Torch):
         return cuda.MemoryPointer(cuda.UnownedMemory(tensor.data_ptr(), tensor.nbytes, tensor, self.index), 0)
 
     def take(self, value: Any) -> Array:
+        value = value.resolve_conj().resolve_neg()
         if self.stream() != self.cupy.cuda.get_current_stream().ptr:
             self.torch.cuda.current_stream(self.index).synchronize()
         dtype = self.ours(value.dtype)
