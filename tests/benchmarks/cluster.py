@@ -1,6 +1,8 @@
 """Workers on one machine.
 
-The cluster is on loopback. [Scaling](scaling.md) explains the model.
+The cluster is on loopback, and [Scaling](scaling.md) explains the model. Its graphs have 8.4 M edges on up to 2^19
+vertices; N = 400,000, D = 64 and B = 16,384. What is held is the store's count, and what is sent is every byte that a
+worker writes to its sockets.
 """
 
 import statistics
@@ -88,8 +90,7 @@ def count_held():
 
 
 def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
-    edges = dict(zip(("src", "dst"), rmat(np, scale), strict=True))
-    vertices, sources, targets = (len(np.unique(ends)) for ends in ([*edges.values()], *edges.values()))
+    graphs = {"uniform": np.random.default_rng(0).integers(1 << scale, size=(2, 16 << scale)), "R-MAT": rmat(np, scale)}
 
     def train(comm, e, write):
         rng = np.random.default_rng(comm.rank)
@@ -113,18 +114,20 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
                 megabytes = {"MB": f"{found / 1e6:.2f}", "model MB": f"{model / 1e6:.2f}"}
                 harness.show({"workers": size, "by each": what, **megabytes})
 
-            others = (size - 1) / size
-            g = wg.Graph.from_edges(edges)
-            show("graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
-            wg.pagerank(g, tol=0, max_iter=2)
-            long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))
-            show("sent in a PageRank sweep", long - short, others * (4 * vertices + 12 * targets / size))
-            before, comm = mean(count_held), wg.Communicator()
+            others, comm = (size - 1) / size, wg.Communicator()
             e = wg.Embedding((rows, dim), wg.Adam(0.1), sharing="distributed")
-            show("embedding held", mean(count_held) - before, rows * (12 * dim + 32) / size)
+            show("embedding held", mean(count_held), rows * (12 * dim + 32) / size)
             moved = others * batch * (4 * dim + 8)
             show("sent in a gather", gather := sent(lambda: comm.run(train, e, False), steps), moved)
             show("sent in a step", sent(lambda: comm.run(train, e, True), steps) - gather, moved)
+        for name, (src, dst) in graphs.items():
+            vertices, sources, targets = (len(np.unique(ends)) for ends in ([src, dst], src, dst))
+            with on_cpu(), Fleet("cpu", size) as fleet, Client(fleet.cluster) as connected:
+                g = wg.Graph.from_edges({"src": src, "dst": dst})
+                show(f"{name} graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
+                wg.pagerank(g, tol=0, max_iter=2)
+                long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))
+                show(f"sent in a sweep of {name}", abs(long - short), others * (4 * vertices + 12 * targets / size))
 
 
 def peer(rows=20_000_000, dim=128, count=1 << 20):

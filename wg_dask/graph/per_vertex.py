@@ -137,6 +137,8 @@ def reduce_per_vertex(g: GraphState, side: str, /, **aggregates: Aggregate) -> G
         table = sweep_rows(*(node for nodes in inputs for node in nodes), scan=scan, **attrs)
     else:
         table = collect_vertices(*(reduce_rows(*nodes, scan=scan, reduction=reduction) for nodes in inputs), **attrs)
+        # The busiest vertices come first, so the last partition has the most rows, and they are best left in place.
+        table.home = arcs.parts[-1].home
     return g.with_table(table if g.is_renumbered else arcs.by_position(table, [*aggregates]))
 
 
