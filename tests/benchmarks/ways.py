@@ -1,9 +1,9 @@
 """Each way in.
 
-Each cell is the first call's milliseconds and, if that was quick, a warm one's, with kernels cached on disk, on an
-undirected R-MAT graph. Every way must give the plain call's answer. Streaming has a budget of a quarter of the arcs;
-the cluster has two CPU workers or one GPU worker; the command starts Python, opens a saved graph and writes Parquet.
-NetworkX's own time stands beside the backend's, whose first call converts the graph.
+Each cell is the first call's milliseconds and, if that was quick, a warm one's, on an undirected R-MAT graph, with
+kernels cached on disk by an earlier run. Every way must give the plain call's answer. Streaming has a budget of a
+quarter of the arcs; the cluster has two CPU workers or one GPU worker; the command starts Python, opens a saved graph
+and writes Parquet. NetworkX's own time stands beside the backend's, whose first call converts the graph.
 """
 
 import contextlib
