@@ -79,3 +79,9 @@ def test_faults_planted_in_built_in_steps_are_caught(monkeypatch, module, name, 
 def test_a_function_that_runs_no_operator_is_not_passed():
     with pytest.raises(TypeError, match="nothing to check"):
         wg.check_op(np.sum, X)
+
+
+@pytest.mark.parametrize(("size", "rows"), [("1GB", 140_000), ("64MB", 530_000)])
+def test_a_pools_rounding_is_not_held_against_an_operator(budget, size, rows):
+    with budget(size):
+        assert wg.check_op(energy, points(rows))["energy"].peak >= 8 * rows

@@ -119,6 +119,12 @@ def test_a_kernel_that_a_gpu_could_not_run_is_refused():
     with pytest.raises(ValueError, match="last: on a GPU an array has no len"):
         kernel(last)
 
+    def sized(x: In[np.int64]):
+        x[x.size - 1] = 0
+
+    with pytest.raises(ValueError, match="sized: on a GPU an array has no size"):
+        kernel(sized)
+
 
 def test_an_unknown_allocator_is_refused():
     with dask.config.set({"wg-dask.allocator": "jax"}), pytest.raises(ValueError, match=r"'torch'\], not 'jax'"):

@@ -293,3 +293,37 @@ def test_device_memory_can_come_from_another_librarys_pool(device, library):
     assert held() - before >= x.nbytes
     table.close()
     assert held() - before < x.nbytes
+
+
+def test_a_kernel_may_use_python_that_cuda_lacks(device):
+    @wg.operator(infer=lambda x: wg.TensorSpec((x.rows,), np.float64))
+    @kernel
+    def least_size(x: In[np.float64], x_width: int, out: Out[np.float64], default: float = -1.0):
+        for i in items():
+            if x[i * x_width] < 0:
+                out[i] = default
+                continue
+            new = np.inf
+            for j in range(i * x_width, (i + 1) * x_width):
+                if x[j] == 0:
+                    continue
+                new = min(new, abs(x[j]))
+            out[i] = new
+
+    assert least_size(np.array([[0, 3, -2.0], [-1, 5, 5], [0, 0, 0]])).tolist() == [2, -1, np.inf]
+
+
+def test_results_left_on_the_gpu_do_not_crowd_out_later_tiles(device, budget):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    import cupy
+
+    @wg.operator(infer=lambda x: x.replace(rows=wg.Range(0, x.rows)))
+    def positive(x):
+        assert isinstance(x, cupy.ndarray)
+        return x[x > 0]
+
+    x = cupy.arange(4_000_000)
+    with budget("4MB"):
+        for found in (positive(x), positive(da.from_array(x, 500_000, name=False)).compute()):
+            assert (found == x[1:]).all()

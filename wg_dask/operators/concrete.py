@@ -16,7 +16,7 @@ def run_now(job: Job, arrays: list[Array], kind: Kind) -> Any:
     """The results, which are the caller's and outside the budget, in this kind of array."""
     where, cpu = settings(here=True), machine.cpu()
     parts = job.cut(step.budget_of(where), step.device_for(job, where))
-    finish = step.as_they_are if kind.on_gpu else step.on_host
+    finish = step.on_target if kind.on_gpu else step.on_host
     tasks = [step.planned(part, where, threads=cpu.threads, finish=finish) for part in parts]
     if len(parts) == 1 and not kind.on_gpu:
         made = tasks[0](*arrays)

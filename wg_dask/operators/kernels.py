@@ -1,5 +1,6 @@
 """Users' kernels, which carry their own source so that they reach workers from a notebook."""
 
+import dis
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,8 +21,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _captured(function: F) -> F:
-    if "len" in function.__code__.co_names:
-        raise ArgumentError(f"{function.__name__}: on a GPU an array has no len(): pass its size, or its width")
+    for step in dis.get_instructions(function):
+        if (step.opname, step.argval) in (("LOAD_GLOBAL", "len"), ("LOAD_ATTR", "size"), ("LOAD_ATTR", "shape")):
+            name = function.__name__
+            raise ArgumentError(f"{name}: on a GPU an array has no {step.argval}: pass its size, or its width")
     try:
         capture(function)
     except OSError:

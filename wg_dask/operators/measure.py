@@ -38,10 +38,13 @@ def measured(tier: str, work: Callable[[], T], expected: int) -> tuple[T, int]:
 
 def _once(tier: str, work: Callable[[], T]) -> tuple[T, int]:
     if tier == DEVICE:
+        from wg_dask.runtime.allocator import exactly
+
         device = store.tiers[DEVICE]
         held, earlier, device.peak = device.held, device.peak, device.held
         try:
-            return work(), device.peak - held
+            with exactly():
+                return work(), device.peak - held
         finally:
             device.peak = max(device.peak, earlier)
     with contextlib.ExitStack() as stack:

@@ -114,5 +114,10 @@ def on_host(target: Target, arrays: list[Array]) -> list[Array]:
     return arrays if target.name == "cpu" else [target.copy_to_host(placed(target, array)) for array in arrays]
 
 
-def as_they_are(target: Target, arrays: list[Array]) -> list[Array]:
-    return arrays
+def on_target(target: Target, arrays: list[Array]) -> list[Array]:
+    """Results cannot be spilled, so if they counted, those of the first tiles would leave the rest no room."""
+    if target.name == "cpu":
+        return arrays
+    from wg_dask.runtime.allocator import outside_budget
+
+    return outside_budget(arrays)

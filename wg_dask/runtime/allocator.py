@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import cupy
@@ -18,6 +19,7 @@ PAGE = 2 << 20
 IDLE_SHARE = 12
 CLASS_BITS = 3
 """Each doubling of size has ``2**CLASS_BITS`` classes, or one if the sizes are trifling."""
+_is_exact: ContextVar[bool] = ContextVar("is_exact", default=False)
 
 
 class _Lease:
@@ -76,7 +78,8 @@ def _size_class(size: int) -> int:
 
 
 def _allocate(inner: Callable[[int], Any], by_class: bool, size: int) -> Any:
-    nbytes, tier = _size_class(size) if by_class else -(-size // GRAIN) * GRAIN, store.tiers[DEVICE]
+    tier = store.tiers[DEVICE]
+    nbytes = _size_class(size) if by_class and not _is_exact.get() else -(-size // GRAIN) * GRAIN
     with store.lock:
         # Pools need some idle memory, or each change of size would stall the GPU to free and allocate.
         store.make_room(DEVICE, nbytes + tier.budget // IDLE_SHARE * by_class)
@@ -113,3 +116,22 @@ def counted() -> Iterator[None]:
         yield
     if cupy.get_default_memory_pool().total_bytes() > store.tiers[DEVICE].budget and not strict:
         cupy.get_default_memory_pool().free_all_blocks()
+
+
+@contextlib.contextmanager
+def exactly() -> Iterator[None]:
+    """Count what is asked for, with no rounding to a class of size. For measuring: it defeats the pools."""
+    token = _is_exact.set(True)
+    try:
+        yield
+    finally:
+        _is_exact.reset(token)
+
+
+def outside_budget(arrays: list[Any]) -> list[Any]:
+    """Within ``counted``: the arrays, in memory that a budget set by the user does not count."""
+    if not store.tiers[DEVICE].strict:
+        return arrays
+    inner, by_class = cupy.cuda.get_allocator().args
+    with cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc if by_class else inner):
+        return [array.copy() for array in arrays]

@@ -6,6 +6,7 @@ and generated statements) goes into this text, and the module is named by its ha
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ class Dialect:
     """Statements whose ``pass`` stands for the body of ``for ITEM in items()``."""
     macros: Mapping[str, str]
     """The expression that replaces each call of some primitives, in which ``{0}`` is the first argument."""
+    reserved: str = ""
+    """A pattern of the names that Python allows and the target does not."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ def module_text(function: Callable[..., None], filling: Filling, dialect: Dialec
     entry = _Specialiser(dict(filling.holes), dialect).visit(entry)
     needs: dict[str, str] = {}
     _collect(entry, _scope(function), dict(filling.helpers), dialect, needs)
-    return "\n\n".join([dialect.header, *needs.values(), ast.unparse(entry)]) + "\n"
+    body = "\n\n".join([*needs.values(), ast.unparse(entry)])
+    body = re.sub(rf"(?<![.\w])({dialect.reserved})\b", r"_wg_\1", body) if dialect.reserved else body
+    return f"{dialect.header}\n\n{body}\n"
 
 
 def capture(function: Callable[..., Any]) -> None:
@@ -138,4 +143,15 @@ class _Specialiser(ast.NodeTransformer):
         loop = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target)))
         innermost = [block for block in ast.walk(loop) if isinstance(block, ast.For | ast.If)][-1]
         innermost.body = node.body
+        if isinstance(innermost, ast.If):
+            _ReturnForContinue().visit(innermost)
         return loop.body
+
+
+class _ReturnForContinue(ast.NodeTransformer):
+    """For a thread that has one item, and so no loop to continue."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.For | ast.While):
+            return node
+        return ast.Return() if isinstance(node, ast.Continue) else self.generic_visit(node)

@@ -62,6 +62,7 @@ OPTIONS = (
 
 PRELUDE = r"""
 #include <cupy/carray.cuh>
+#include <cupy/math_constants.h>
 typedef unsigned long long u64;
 
 // Lanes past the last item have exited by now, which a full mask allows.
@@ -174,6 +175,7 @@ DIALECT = Dialect(
     loop=f"ITEM = (np.int64(jit.blockIdx.x) * {BLOCK_THREADS} + np.int64(jit.threadIdx.x)) >> _lane_bits\n"
     "if ITEM < _count: pass",
     macros={
+        "abs": "np.absolute({0})",
         "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
         "item_count": "_count",
         "lane_bits": "_lane_bits",
@@ -182,6 +184,9 @@ DIALECT = Dialect(
         "broadcast": "group_broadcast({0}, {1}, _lane_bits)",
         "sync_lanes": "group_sync(_lane_bits)",
     },
+    reserved="alignas|asm|auto|case|catch|char|concept|const|default|delete|do|double|enum|explicit|export|extern|false|"
+    "friend|goto|inline|long|mutable|namespace|new|operator|private|protected|public|register|short|signed|sizeof|static|"
+    "struct|switch|template|this|throw|true|typedef|typename|union|unsigned|using|virtual|void|volatile",
 )
 
 
