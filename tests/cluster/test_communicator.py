@@ -175,7 +175,11 @@ def test_meetings_take_values_as_they_were_and_notice_ranks_out_of_step(fleet):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_an_interrupt_stops_the_ranks_between_whole_steps(fleet, together):
+def test_an_interrupt_stops_the_ranks_between_whole_steps(fleet, together, request):
+    # A shell's background job starts with this signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     def train(comm, e):
         while True:
             e.apply_gradients([0, 3], [[-1], [-1]], comm=comm if together else None)
