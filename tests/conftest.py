@@ -15,6 +15,8 @@ from wg_kernels.targets import get_target, has_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+# A scheduler in this process would keep its last messages, and their tables would count in later tests' peaks.
+dask.config.set({"distributed.admin.low-level-log-length": 0})
 
 
 def pytest_addoption(parser):
