@@ -327,3 +327,16 @@ def test_results_left_on_the_gpu_do_not_crowd_out_later_tiles(device, budget):
     with budget("4MB"):
         for found in (positive(x), positive(da.from_array(x, 500_000, name=False)).compute()):
             assert (found == x[1:]).all()
+
+
+def test_reading_a_tensor_does_not_bring_back_the_budget_it_was_made_under(device, budget):
+    table, budgets = wg.Tensor.from_array(points(100), location="disk"), []
+
+    @wg.operator(infer=lambda x: x)
+    def spy(x):
+        budgets.append(store.tiers["host" if device == "cpu" else "device"].budget)
+        return x
+
+    with budget(1 << 20):
+        spy(table).compute(scheduler="sync")
+    assert budgets == [1 << 20]

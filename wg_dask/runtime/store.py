@@ -131,6 +131,9 @@ class Store:
     def is_holding(self) -> bool:
         return getattr(self._thread, "pinned", None) is not None
 
+    def is_in_task(self) -> bool:
+        return getattr(self._thread, "in_task", False)
+
     def has_room(self, name: str, nbytes: int) -> bool:
         tier = self.tiers[name]
         return tier.held + tier.reserved + nbytes <= tier.budget
@@ -157,12 +160,12 @@ class Store:
             tier.promised += bound
             tier.reserved += uncounted
             tier.peak = max(tier.peak, tier.held + tier.reserved)
-        self._thread.workspace = uncounted
+        self._thread.in_task, self._thread.workspace = True, uncounted
         try:
             with self.holding():
                 yield
         finally:
-            self._thread.workspace = 0
+            self._thread.in_task, self._thread.workspace = False, 0
             with self.lock:
                 tier.promised -= bound
                 tier.reserved -= uncounted

@@ -21,7 +21,9 @@ def workspace_of(where: Settings) -> int:
 @contextlib.contextmanager
 def allocating(where: Settings, target: Target, host_bytes: int = 0) -> Iterator[None]:
     """A context in which the target's allocations, and so many bytes on the host, count against the budgets."""
-    adopt(where)
+    # A task that reads a tensor keeps its own budgets, not those that the tensor was made under.
+    if not store.is_in_task():
+        adopt(where)
     with store.scratch(host_bytes):
         if target.name == "cpu":
             yield
