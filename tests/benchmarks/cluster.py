@@ -42,9 +42,9 @@ def sweeps():
         with on_cpu():
             alone = per_sweep(scale)
             with LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK) as cluster, Client(cluster):
-                extra = per_sweep(scale) - alone
-        note = f"{alone * 1e3:.1f} ms with threads"
-        report.row(f"what one worker adds to a PageRank sweep, scale {scale}", "limit", extra, 0.015, 1, 1, note)
+                on_worker = per_sweep(scale)
+        work, note = f"a PageRank sweep on one worker, scale {scale}", f"it adds {(on_worker - alone) * 1e3:.1f} ms"
+        report.row(work, "threads, plus 15 ms", on_worker, alone + 0.015, 1, 1, note)
 
 
 def client():
