@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 
 from wg_dask.runtime.pools import POOLS
-from wg_dask.runtime.store import DEVICE, HOST, store
+from wg_dask.runtime.store import DEVICE, HOST, Lease, store
 from wg_kernels.targets.base import STAGING_BYTES
 
 GRAIN = 512
@@ -20,21 +20,6 @@ IDLE_SHARE = 12
 CLASS_BITS = 3
 """Each doubling of size has ``2**CLASS_BITS`` classes, or one if the sizes are trifling."""
 _is_exact: ContextVar[bool] = ContextVar("is_exact", default=False)
-
-
-class _Lease:
-    """Owns one allocation, and takes it off the count when the last array lets go."""
-
-    __slots__ = ("nbytes", "pointer")
-
-    def __init__(self, pointer: Any, nbytes: int) -> None:
-        self.pointer, self.nbytes = pointer, nbytes
-        store.count(DEVICE, nbytes)
-
-    def __del__(self, count: Callable[[str, int], None] = store.count, device: str = DEVICE) -> None:
-        # The defaults outlive the module's globals at exit.
-        self.pointer = None
-        count(device, -self.nbytes)
 
 
 class SizedPools:
@@ -93,7 +78,7 @@ def _allocate(inner: Callable[[int], Any], by_class: bool, size: int) -> Any:
             sized_pools.shrink_to(0)
             cupy.get_default_memory_pool().free_all_blocks()
             pointer = inner(nbytes)
-        lease = _Lease(pointer, nbytes)
+        lease = Lease(DEVICE, nbytes, pointer)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer.ptr, size, lease, pointer.device_id), 0)
 
 

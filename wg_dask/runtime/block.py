@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wg_dask.runtime.spill import Spilled
-from wg_dask.runtime.store import DEVICE, DISK, HOST, store
+from wg_dask.runtime.store import DEVICE, DISK, HOST, Lease, store
 from wg_kernels.arrays import arrays_in, map_arrays, map_together
 from wg_kernels.language import Array
 from wg_kernels.targets import Target
@@ -23,6 +23,7 @@ class Block:
         "_copies",
         "_fetching",
         "_file",
+        "_lease",
         "_uploads",
         "dtype",
         "interval",
@@ -38,6 +39,7 @@ class Block:
         self.dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
         self.pins = self.used_at = self.interval = self._uploads = 0
         self._copies: dict[str, Any] = {}
+        self._lease: Lease | None = None
         self._file, self._fetching = file, threading.Lock()
         store.touch(self)
         if file is None:
@@ -49,11 +51,6 @@ class Block:
 
     def __bool__(self) -> bool:
         return True
-
-    def __del__(self, count: Callable[[str, int], None] = store.count, host: str = HOST) -> None:
-        # The defaults outlive the module's globals at exit.
-        if host in self._copies:
-            count(host, -self.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (map_arrays(to_numpy, self.peek(HOST)),)
@@ -148,7 +145,7 @@ class Block:
         del self._copies[tier]
         store.tiers[tier].blocks.remove(self)
         if tier == HOST:
-            store.count(HOST, -self.nbytes)
+            self._lease = None
 
     def _add(self, tier: str, value: Any) -> None:
         with store.lock:
@@ -156,7 +153,7 @@ class Block:
             store.tiers[tier].blocks.add(self)
             # The device's allocator does its own counting.
             if tier == HOST:
-                store.count(HOST, self.nbytes)
+                self._lease = Lease(HOST, self.nbytes)
 
     def _move(self, value: Any, target: Target) -> Any:
         arrays = arrays_in(value)

@@ -12,9 +12,9 @@ import sys
 import threading
 import weakref
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -233,3 +233,21 @@ def _return_freed_memory() -> None:
 
 
 store = Store()
+
+
+class Lease:
+    """Counts bytes in a tier, and keeps any ``memory`` alive, until it is dropped.
+
+    It takes no weak references: through one, another thread could revive it while it waits for the lock to die.
+    """
+
+    __slots__ = ("memory", "nbytes", "tier")
+
+    def __init__(self, tier: str, nbytes: int, memory: Any = None) -> None:
+        self.tier, self.nbytes, self.memory = tier, nbytes, memory
+        store.count(tier, nbytes)
+
+    def __del__(self, count: Callable[[str, int], None] = store.count) -> None:
+        # The default outlives the module's globals at exit.
+        self.memory = None
+        count(self.tier, -self.nbytes)
