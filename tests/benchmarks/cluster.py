@@ -111,7 +111,7 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
                 return (mean(count_sent) - before) / times
 
             def show(what, found, model):
-                megabytes = {"MB": f"{found / 1e6:.2f}", "model MB": f"{model / 1e6:.2f}"}
+                megabytes = {"MB": f"{found / 1e6:z.2f}", "model MB": f"{model / 1e6:.2f}"}
                 harness.show({"workers": size, "by each": what, **megabytes})
 
             others, comm = (size - 1) / size, wg.Communicator()
@@ -127,7 +127,7 @@ def scaling(scale=19, rows=400_000, dim=64, batch=16_384, steps=10):
                 show(f"{name} graph held", mean(count_held), (4 * g.num_edges + 20 * sources) / size + 12 * vertices)
                 wg.pagerank(g, tol=0, max_iter=2)
                 long, short = (sent(lambda: wg.pagerank(g, tol=0, max_iter=n), 20) for n in (25, 5))
-                show(f"sent in a sweep of {name}", abs(long - short), others * (4 * vertices + 12 * targets / size))
+                show(f"sent in a sweep of {name}", long - short, others * (4 * vertices + 12 * targets / size))
 
 
 def peer(rows=20_000_000, dim=128, count=1 << 20):

@@ -46,8 +46,9 @@ def wasteful(x):
         (lambda x: x, {"infer": lambda x: x.replace(values=wg.Range(0, 0.5))}, "has the values"),
         (lambda x: np.cumsum(x, axis=0), {}, "one answer .* in 1 tile, and another .* in 4 tiles: at"),
         (lambda x: x[:1], {"infer": lambda x: x.replace(rows=min(x.rows, 1))}, "rows for its 4 tiles"),
+        (lambda x: x[:1], {"infer": lambda x: x.replace(rows=wg.Range(0, x.rows))}, "the shapes are"),
     ],
-    ids=["bound", "shape", "range", "values", "tiles", "rows"],
+    ids=["bound", "shape", "range", "values", "tiles", "rows", "rows by tile"],
 )
 def test_planted_faults_are_caught(function, options, message):
     with pytest.raises(RuntimeError, match=message):

@@ -50,14 +50,14 @@ def run_later(job: Job, arrays: list[Any]) -> Any:
     check_parts(job, parts if uncounted is None else job.cut_evenly(job.rows // 3))
     sources = [_Source(job, operand, array, parts) for operand, array in zip(job.operands, arrays, strict=True)]
     merges = job.definition.ufuncs is not None
-    finish = by_key.as_table if merges else step.on_target if on_gpu else step.on_host
-    attrs = {"threads": 1, "finish": finish, "uncounted": uncounted is not None}
+    finish = step.on_target if on_gpu else step.on_host
+    attrs = {"threads": 1, "finish": by_key.as_table if merges else finish, "uncounted": uncounted is not None}
     nodes = [
         Node(job.definition.name, None, step.planned(part, where, **attrs), [source.nodes[i] for source in sources])
         for i, part in enumerate(parts)
     ]
     if merges:
-        nodes = by_key.merged(parts, nodes, step.on_target if on_gpu else step.on_host)
+        nodes = by_key.merged(parts, nodes, finish)
     tasks = HighLevelGraph.from_collections(
         nodes[0].key, MaterializedLayer(Tasks(nodes, nodes[0].key)), [c for source in sources for c in source.needs]
     )

@@ -132,7 +132,7 @@ class Store:
         return getattr(self._thread, "pinned", None) is not None
 
     def is_in_task(self) -> bool:
-        return getattr(self._thread, "in_task", False)
+        return getattr(self._thread, "workspace", None) is not None
 
     def has_room(self, name: str, nbytes: int) -> bool:
         tier = self.tiers[name]
@@ -160,12 +160,12 @@ class Store:
             tier.promised += bound
             tier.reserved += uncounted
             tier.peak = max(tier.peak, tier.held + tier.reserved)
-        self._thread.in_task, self._thread.workspace = True, uncounted
+        self._thread.workspace = uncounted
         try:
             with self.holding():
                 yield
         finally:
-            self._thread.in_task, self._thread.workspace = False, 0
+            self._thread.workspace = None
             with self.lock:
                 tier.promised -= bound
                 tier.reserved -= uncounted
@@ -188,7 +188,7 @@ class Store:
     def scratch(self, nbytes: int) -> Iterator[None]:
         """Count host scratch for work that is no task, and must not wait for those that are."""
         # Within a task, it comes out of the workspace that is counted already.
-        tier, nbytes = self.tiers[HOST], max(0, nbytes - getattr(self._thread, "workspace", 0))
+        tier, nbytes = self.tiers[HOST], max(0, nbytes - self._thread.workspace) if self.is_in_task() else nbytes
         with self.lock:
             self.make_room(HOST, nbytes)
             tier.reserved += nbytes
