@@ -3,6 +3,7 @@
 Every use of CuPy's private interfaces is in this module, and CuPy is pinned to match.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -259,6 +260,11 @@ def rawkernel(function: Any) -> Any:
     return jit._interface._JitRawKernel(function, "numpy", device=True)
 
 
+def _symbol(name: str) -> str:
+    """What profilers call the kernel."""
+    return "entry_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
 def machine_code(name: str, text: str, parameters: tuple[Parameter, ...], arch: str) -> bytes:
     """The cubin of a generated module's ``entry`` for an architecture such as ``"90"``."""
     identity = f"{text}{parameters}{arch}{cupy.__version__}{compiler._get_nvrtc_version()}"
@@ -270,7 +276,7 @@ def machine_code(name: str, text: str, parameters: tuple[Parameter, ...], arch: 
         # "numpy" mode types literals and loop variables as Numba does.
         result = _compile.transpile(entry, ['extern "C"', "__global__"], "numpy", types, _cuda_types.void)
         # Kernels hold no half floats, and that header alone takes longer to compile than they do.
-        code = result.code.replace('#include "cupy/float16.cuh"', "")
+        code = result.code.replace('#include "cupy/float16.cuh"', "").replace(" entry(", f" {_symbol(name)}(")
         program = compiler._NVRTCProgram(PRELUDE + code, f"{name}.cu", method="cubin")
         cache.publish(path, program.compile((*OPTIONS, f"-arch=sm_{arch}"))[0])
     return path.read_bytes()
@@ -280,4 +286,4 @@ def load(name: str, text: str, parameters: tuple[Parameter, ...]) -> Any:
     """The kernel as a function of the current device, called with a grid, a block and arguments."""
     module = cupy.cuda.function.Module()
     module.load(machine_code(name, text, parameters, cupy.cuda.Device().compute_capability))
-    return module.get_function("entry")
+    return module.get_function(_symbol(name))
