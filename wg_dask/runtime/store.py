@@ -155,7 +155,9 @@ class Store:
         tier, bound = self.tiers[name], inputs + workspace
         uncounted = workspace if name == HOST else 0
         with self.lock:
-            self.lock.wait_for(lambda: not tier.promised or tier.promised + bound <= tier.budget)
+            # The promises alone do not tell: tensors take room too, and so do blocks that running tasks have made.
+            while tier.promised and not (tier.promised + bound <= tier.budget and self.make_room(name, uncounted)):
+                self.lock.wait()
             self.make_room(name, uncounted)
             tier.promised += bound
             tier.reserved += uncounted
