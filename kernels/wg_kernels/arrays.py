@@ -7,8 +7,10 @@ import numpy as np
 
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.compiler.recording import Fixed
-from wg_kernels.language import Array, In, Out, items
+from wg_kernels.language import Array, In, Out, item_count, items
 from wg_kernels.targets import Target
+
+CLEARED_AT_ONCE = 4
 
 
 @kernel
@@ -27,14 +29,17 @@ def take(target: Target, source: Array, order: Array) -> Array:
 
 
 @kernel
-def _clear(out: Out[Any]) -> None:
+def _clear(out: Out[Any], count: int) -> None:
     for i in items():
-        out[i] = False
+        # A GPU takes longer to start a thread than that does to write one element.
+        for j in range(CLEARED_AT_ONCE):
+            if i + j * item_count() < count:
+                out[i + j * item_count()] = False
 
 
 def clear(target: Target, array: Array, count: int) -> None:
     """Zero the first ``count`` elements with a kernel, which a recording takes in as it would no other call."""
-    _clear(target, Fixed(count), array, like=array.dtype)
+    _clear(target, Fixed(-(-count // CLEARED_AT_ONCE)), array, count, like=array.dtype)
 
 
 def differs(target: Target, values: Array) -> Array:

@@ -124,9 +124,9 @@ class Fold:
         """
         arguments = bound(self._arguments, inputs)
 
-        def launch(batch: Batch, spilling: bool, states: Sequence[Array]) -> None:
+        def launch(batch: Batch, spilling: bool, states: Sequence[Array], places: Array) -> None:
             lanes, work, *pieces = batch
-            placing = (False, batch.segments) if spilling or places is None else (True, places)
+            placing = (False, batch.segments) if places is None else (True, places)
             given = *pieces, spilling, resuming and not spilling, *placing, *states, *arguments
             self._kernel(target, len(batch.starts), *given, lanes=lanes, work=work)
 
@@ -134,9 +134,9 @@ class Fold:
         spilled = []
         if plan.hubs is not None:
             spilled = self.reducer.empty(target, len(plan.hubs.starts))
-            launch(plan.hubs, True, spilled)
+            launch(plan.hubs, True, spilled, plan.slots)
         for batch in plan.whole:
-            launch(batch, False, into)
+            launch(batch, False, into, places)
         if plan.gather is not None and spilled:
             fold_of_states(self.reducer)(target, plan.gather, into, spilled, places, resuming)
 

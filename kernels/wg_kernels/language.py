@@ -85,6 +85,11 @@ def sync_lanes() -> None:
     _only_in_kernels()
 
 
+def from_lanes(array: NDArray[np.int64], index: Any) -> Any:
+    """Read an element that another lane of the group may have written before `sync_lanes`."""
+    return _only_in_kernels()
+
+
 def popcount(bits: Any) -> int:
     """How many bits of a 64-bit integer are set."""
     return _only_in_kernels()

@@ -9,13 +9,16 @@ from wg_kernels.language import Array
 from wg_kernels.targets import Target, get_target
 from wg_kernels.targets.base import to_numpy
 
-LANE_CLASSES = {"cpu": ((1, 1),), "gpu": ((1, 1), (9, 4), (65, 8), (257, 16), (1025, 32))}
+LANE_CLASSES = {"cpu": ((1, 1),), "gpu": ((1, 1), (3, 2), (9, 8), (33, 16), (65, 32))}
 """Pairs ``(size, lanes)``, rising: a piece of at least that size gets that many lanes."""
 FEW_SEGMENTS = 1 << 15
 """So few are planned sooner on the host than by the dozens of launches that it takes."""
 LONGEST_PIECE = 2048
 MOST_HUB_PIECES = 1 << 17
 """Pieces grow rather than pass this count, so a plan's size follows the segments, not the elements."""
+SHORT_PIECE, SHORT_LANES = 128, 16
+"""A GPU takes long rows of arcs in pieces of this size, in the order of their columns. Pieces that run together then
+read the same few vertices, which stay in the nearest cache."""
 
 
 class Batch(NamedTuple):
@@ -35,19 +38,28 @@ class Plan(NamedTuple):
     """The pieces of the longer segments."""
     gather: "Plan | None"
     """A plan whose elements are those pieces, for combining their results."""
+    slots: Array = None
+    """Each of those pieces' place among these elements, if they are run in another order."""
 
     @property
     def batches(self) -> tuple[Batch, ...]:
         return self.whole if self.hubs is None else (self.hubs, *self.whole)
 
 
-def plan_bytes(segments: int, elements: int) -> int:
+def most_hub_pieces(segments: int, elements: int, of_arcs: bool = False) -> int:
+    is_short = of_arcs and segments + 1 >= FEW_SEGMENTS
+    return 2 * (elements // SHORT_PIECE if is_short else min(elements // LONGEST_PIECE, MOST_HUB_PIECES))
+
+
+def plan_bytes(segments: int, elements: int, of_arcs: bool = False) -> int:
     """The most that a plan's arrays can take."""
-    return 16 * (segments + 3 * min(elements // LONGEST_PIECE, MOST_HUB_PIECES))
+    return 16 * segments + 24 * most_hub_pieces(segments, elements, of_arcs)
 
 
-def plan_pieces(target: Target, offsets: Array, tuned_for: str = "", names: Array | None = None) -> Plan:
-    """Plan the segments ``offsets[i]:offsets[i + 1]``, called ``names[i]`` or else ``i``.
+def plan_pieces(
+    target: Target, offsets: Array, tuned_for: str = "", names: Array | None = None, columns: Array | None = None
+) -> Plan:
+    """Plan the segments ``offsets[i]:offsets[i + 1]``, called ``names[i]`` or else ``i``. Arcs have ``columns``.
 
     Any target can run the plan; it is fastest on the one named ``tuned_for``, by default this one.
     """
@@ -57,7 +69,9 @@ def plan_pieces(target: Target, offsets: Array, tuned_for: str = "", names: Arra
         return map_together(target.asarrays, plan)
     xp, classes = target.xp, LANE_CLASSES[tuned_for or target.name]
     sizes, total = xp.diff(offsets), int(offsets[-1])
-    longest = max(LONGEST_PIECE, -(-total // MOST_HUB_PIECES))
+    if classes is not LANE_CLASSES["gpu"] or len(offsets) < FEW_SEGMENTS:
+        columns = None
+    longest = max(LONGEST_PIECE, -(-total // MOST_HUB_PIECES)) if columns is None else SHORT_PIECE
 
     def named(chosen: Array) -> Array:
         return chosen.astype(np.int32) if names is None else names[chosen]
@@ -80,8 +94,12 @@ def plan_pieces(target: Target, offsets: Array, tuned_for: str = "", names: Arra
     hub = xp.searchsorted(firsts, piece, side="right") - 1
     starts = offsets[hubs][hub] + (piece - firsts[hub]) * longest
     lengths = xp.minimum(offsets[hubs + 1][hub] - starts, longest).astype(np.int32)
-    cut = Batch(classes[-1][1], int(lengths.sum()), starts, lengths, named(hubs)[hub])
-    return Plan(tuple(whole), cut, plan_pieces(target, firsts, tuned_for, named(hubs)))
+    lanes, pieces, slots = classes[-1][1], [starts, lengths, named(hubs)[hub]], None
+    if columns is not None:
+        lanes, slots = SHORT_LANES, columns[starts + (lengths >> 1)].argsort(kind="stable").astype(np.int32)
+        pieces = [array[slots] for array in pieces]
+    gather = plan_pieces(target, firsts, tuned_for, named(hubs))
+    return Plan(tuple(whole), Batch(lanes, int(lengths.sum()), *pieces), gather, slots)
 
 
 def offsets_of(target: Target, sizes: Array) -> Array:

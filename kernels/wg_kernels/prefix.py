@@ -12,6 +12,7 @@ from wg_kernels.arrays import clear
 from wg_kernels.compiler.recording import Fixed
 from wg_kernels.language import Array, Int, exchange, fetch_add, helper
 from wg_kernels.targets import Target
+from wg_kernels.targets.base import to_numpy
 
 LANES = 32
 
@@ -33,7 +34,7 @@ class Totals(NamedTuple):
         return cls(Fixed(blocks), sums, shift)
 
     def read(self) -> int:
-        return int(self.sums[: 1 << self.shift].sum())
+        return int(to_numpy(self.sums[: 1 << self.shift]).sum())
 
 
 @helper

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from wg_kernels import pieces
+from wg_kernels.arrays import arrays_in
 from wg_kernels.by_table import reduce_in_table
 from wg_kernels.fold import Fold, one_segment
 from wg_kernels.reducers import componentwise, lexicographic, without_identity
@@ -37,6 +38,20 @@ def test_segments_of_every_size_fold_as_pandas_groups_do(target, tuned_for, long
     first, (least_a, least_b, seen) = live.sort_values(["a", "b"]).groupby("segment").first(), map(to_numpy, states)
     assert np.flatnonzero(seen).tolist() == first.index.tolist()
     assert (least_a[seen].tolist(), least_b[seen].tolist()) == (first["a"].tolist(), first["b"].tolist())
+
+
+def test_long_rows_that_run_in_the_order_of_their_columns_keep_their_own_sums(target):
+    rng = np.random.default_rng(0)
+    sizes = rng.permutation(np.r_[SIZES, rng.integers(1, 400, 500), np.ones(pieces.FEW_SEGMENTS, int)])
+    rows = np.repeat(np.arange(len(sizes)), sizes)
+    columns = np.sort(rows << 20 | rng.integers(1 << 20, size=len(rows))).astype(np.int32) & 0xFFFFF
+    given = target.asarray(columns)
+    plan = pieces.plan_pieces(target, target.asarray(np.cumsum([0, *sizes])), "gpu", columns=given)
+    assert (np.diff(columns[to_numpy(plan.hubs.starts + plan.hubs.sizes // 2)]) >= 0).all()
+    assert sum(array.nbytes for array in arrays_in(plan)) <= pieces.plan_bytes(len(sizes), len(rows), of_arcs=True)
+    reducer = componentwise(["add"], [INT64])
+    Fold([load(given, ELEMENT)], reducer)(target, plan, states := reducer.blank(target, len(sizes)))
+    assert to_numpy(states[0]).tolist() == np.bincount(rows, columns, len(sizes)).tolist()
 
 
 def test_a_plan_does_not_grow_with_the_length_of_a_hub(target):

@@ -1,5 +1,6 @@
 """PageRank by power iteration."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -95,4 +96,5 @@ def ranked(
         return spread(state, rank, change=abs(rank - vertex("pagerank")).sum())
 
     out_dtype = state.types().term(state.resolve(out)).dtype
-    return iterate_inflows(spread(state, as_expr(start).astype(dtype)), w, sweep, "pagerank", tol, max_iter, plain)
+    begin = functools.partial(spread, rank=as_expr(start).astype(dtype))
+    return iterate_inflows(state, w, sweep, "pagerank", tol, max_iter, plain, begin)

@@ -57,11 +57,15 @@ def out_weights(g: GraphState, weight: str | None, dtype: np.dtype[Any]) -> tupl
     Raises on a weight that is negative or infinite.
     """
     w = g.weight(weight)
-    g = reduce_per_vertex(g, "src", out=where(w >= 0, w, np.nan).sum() if w.op == "edge" else w.sum())
     out, (low, high) = vertex("out"), FLOAT32_WEIGHTS
+    known, label = g.parts[0].derived if g.mask is None else {}, ("out-weights", weight, dtype)
+    if label in known:
+        return g.with_table(known[label]), w, out
+    g = reduce_per_vertex(g, "src", out=where(w >= 0, w, np.nan).sum() if w.op == "edge" else w.sum())
     unsafe = (out != 0) & ~((out > low) & (out < high))
     narrow = assign(g, out=out.astype(dtype), unsafe=unsafe.sum())
     if not read_total(narrow, "unsafe", "summing weights"):
+        known[label] = narrow.tables[narrow.properties["out"].table]
         return narrow, w, out
     refuse_bad_weights(g, w)
     g = assign(g, out=out, overflows=(np.isinf(out) | ((out > 0) & np.isinf(1 / out))).sum())

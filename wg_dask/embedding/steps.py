@@ -14,7 +14,6 @@ from wg_dask.runtime.remote import Request, write_id
 from wg_dask.tensor import shortcuts
 from wg_dask.tensor.access import View
 from wg_dask.tensor.shard import Shard
-from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import converted, rows_for
 from wg_dask.tensor.writes import write_once
 from wg_kernels.language import Array
@@ -34,7 +33,7 @@ def step_rows(table: View, states: View | None, ids: Any, gradients: Any, step: 
         whole.ask([Request(_step, (*_shards(table, states, i), this_write, *batch, step)) for i, batch in batches])
         return
     shard, state = _shards(table, states, 0)
-    attempt = Attempt.to_write(step.rule, ids, gradients, table.row_shape)
+    attempt = shortcuts.attempt_to_write(step.rule, ids, gradients, table.row_shape)
     with shard.lock:
         if attempt and shortcuts.take(attempt, shard, state, (np.uint64(shard.steps), *step[1:])):
             shard.steps += 1

@@ -11,7 +11,7 @@ from wg_dask.graph.expressions import ID
 from wg_dask.graph.ids import check_ids, conformed, find_positions, ids_at, types_in
 from wg_dask.graph.join import join_chunks
 from wg_dask.graph.partition import DST, SRC
-from wg_dask.graph.sources import column_names, is_frame, load_frame, load_values
+from wg_dask.graph.sources import coalesced, column_names, is_frame, load_frame, load_values
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.ops.dictionary import MOST_VALUES, dictionary
 from wg_dask.ops.operator import persist
@@ -74,6 +74,7 @@ def load_vertices(vertices: Any) -> list[Node]:
 def build(chunks: list[Node], vertices: list[Node] | None, recipe: Recipe, cudf: bool = False) -> GraphState:
     """The graph of some chunks of edges. It empties the list, so that each chunk goes once it is used."""
     chunks[:], vertices = _in_one_type(chunks, vertices, recipe.names)
+    chunks[:] = coalesced(chunks)
     ids = dictionary(vertices or chunks, [ID] if vertices else [SRC, DST], lambda level: persist(level, "finding ids"))
     persist([ids], "finding ids")
     unknown = "an edge names the vertex {}, which is not among vertices=" if vertices else None

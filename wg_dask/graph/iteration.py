@@ -13,7 +13,7 @@ from wg_dask.graph.transpose import adjacency, renumbered
 from wg_dask.graph.vertex_maps import computed, read_total
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ConvergenceError
-from wg_dask.runtime.node import Node, ancestry
+from wg_dask.runtime.node import Node, ancestry, same
 from wg_dask.runtime.progress import progress
 from wg_dask.runtime.schedule import start, start_as_one_task
 
@@ -85,15 +85,16 @@ def iterate_inflows(
     tol: float,
     max_iter: int,
     plain: bool = False,
+    begin: Callable[[GraphState], GraphState] = same,
 ) -> GraphState:
     """``iterate``, for a sweep that only assigns, and reduces vertex values and ``w`` by destination.
 
     It runs in the transpose's own order, so that no sweep moves values about. Only the property ``name`` is kept,
-    and the totals that were assigned with it.
+    and the totals that were assigned with it. What ``begin`` assigns, before the first sweep, need not be moved either.
     """
     transpose, bare = adjacency(g, DST, [w, *g.guards], repeated=True), g.keeping([])
     start([*transpose.parts], "arranging edges")
-    g = computed(renumbered(g, transpose))
+    g = computed(begin(computed(renumbered(g, transpose))))
     g = iterate(g, sweep, name, tol, max_iter, plain)
     found = transpose.by_position(g.tables[g.properties[name].table], [name])
     start([found])

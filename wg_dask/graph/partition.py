@@ -38,7 +38,7 @@ def partition_spec(arcs: Range, rows: int, fields: Mapping[str, Field]) -> Table
     index = {
         ROWS: TensorSpec.vector(rows, np.int32),
         OFFSETS: TensorSpec.vector(rows + 1, np.int64),
-        PLAN: TensorSpec.vector(plan_bytes(rows, arcs.hi)),
+        PLAN: TensorSpec.vector(plan_bytes(rows, arcs.hi, of_arcs=True)),
     }
     return TableSpec(arcs, {DST: Field.of(np.int32), **fields}, index)
 
@@ -49,7 +49,8 @@ def row_count(spec: TableSpec) -> int:
 
 
 def make_partition(target: Target, csr: Csr, columns: Mapping[str, Column], tuned_for: str) -> Table:
-    index = {ROWS: csr.rows, OFFSETS: csr.offsets, PLAN: plan_pieces(target, csr.offsets, tuned_for)}
+    plan = plan_pieces(target, csr.offsets, tuned_for, columns=csr.indices)
+    index = {ROWS: csr.rows, OFFSETS: csr.offsets, PLAN: plan}
     return Table({DST: Column.of(csr.indices), **columns}, {name: Block(v) for name, v in index.items()})
 
 

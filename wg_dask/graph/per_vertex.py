@@ -25,7 +25,7 @@ from wg_dask.runtime.node import Node
 from wg_dask.runtime.schedule import fetch
 from wg_kernels.fold import Fold, fold_of_states, merge_at, one_segment
 from wg_kernels.language import Array
-from wg_kernels.pieces import LONGEST_PIECE
+from wg_kernels.pieces import most_hub_pieces
 from wg_kernels.targets import Target
 
 
@@ -42,7 +42,7 @@ def _infer_rows(part: TableSpec, *tables: TableSpec, scan: Scan, reduction: Redu
 
 
 def _hub_bytes(part: TableSpec, reduction: Reduction) -> int:
-    return 2 * part.rows.hi // LONGEST_PIECE * reduction.state_bytes
+    return most_hub_pieces(row_count(part), part.rows.hi, of_arcs=True) * reduction.state_bytes
 
 
 def rows_tiling(call: Call) -> Tiling:
@@ -118,9 +118,9 @@ def _sweep_tiling(call: Call) -> Tiling:
 def sweep_rows(target: Target, *inputs: Table, scan: Scan, reduction: Reduction, vertices: int) -> Table:
     """Fold each partition in turn straight into the vertices' states. ``inputs`` are those of each."""
     states = reduction.reducer().blank(target, vertices)
-    for tile in each_tile(target, scan, inputs):
+    for i, tile in enumerate(each_tile(target, scan, inputs)):
         if not scan.is_idle(tile):
-            _fold(tile, scan, reduction)(states, places=tile.part.extras[ROWS].get(target))
+            _fold(tile, scan, reduction)(states, places=tile.part.extras[ROWS].get(target), resuming=i > 0)
     return Table(reduction.finish(target, states, {}))
 
 

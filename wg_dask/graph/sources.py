@@ -10,9 +10,10 @@ import pyarrow as pa
 from dask.base import is_dask_collection
 
 from wg_dask.ops.convert import is_device_array, to_column
-from wg_dask.ops.counts import even_ranges
+from wg_dask.ops.counts import even_ranges, ranges
 from wg_dask.ops.cudf_boundary import is_cudf
-from wg_dask.ops.operator import Tiling, computing_on, operator, spread, tile_rows
+from wg_dask.ops.operator import Tiling, computing_on, operator, persist, spread, tile_rows
+from wg_dask.ops.shuffle import stack_tables
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
 from wg_dask.runtime import machine
@@ -126,6 +127,21 @@ def _picked(load: Node, index: int, spec: TableSpec) -> Node:
 def load_readers(readers: Sequence[Reader], names: Names | None) -> list[list[Node]]:
     """The chunks of each reader, with all its columns unless ``names`` picks some."""
     return _run([_load(reader=r, names=names) for r in readers], "reading")
+
+
+def coalesced(chunks: Sequence[Node]) -> list[Node]:
+    """Chunks with the same columns, joined as far as they fit if they are in one process with a GPU.
+
+    Files are read in small pieces for the cores' sake, but each piece would cost the GPU a round of launches and waits.
+    """
+    where, spec = settings(), TableSpec.stack(chunk.spec for chunk in chunks)
+    if not where.device_memory or where.workers or spec.label_bytes or len(chunks) == 1:
+        return list(chunks)
+    step = max(1, chunk_rows(len(spec.fields)) // max(1, *(chunk.spec.rows.hi for chunk in chunks)))
+    groups = [chunks[start:stop] for start, stop in ranges(len(chunks), step)]
+    joined = [stack_tables(*group, most=spec.rows.hi) if len(group) > 1 else group[0] for group in groups]
+    persist(joined)
+    return joined
 
 
 def foreign_nodes(collection: Any) -> list[Node]:

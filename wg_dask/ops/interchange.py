@@ -5,6 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,10 @@ class Kind:
         array = self.take(value)
         return (array.dtype, array.shape, address_of(array), array) if array.flags.c_contiguous else None
 
+    def split(self, array: Any, sizes: Sequence[int]) -> Sequence[Any]:
+        """Views of an array of this kind, of these sizes, which add up to its length on its last axis."""
+        return [array[..., start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
+
     def stream(self) -> int:
         """The CUDA stream on which the caller works with such arrays."""
         return 0
@@ -127,6 +132,9 @@ class _Torch(Kind):
         if array.dtype.name == "bfloat16":
             return self.torch.from_numpy(array.view(np.int16)).view(self.torch.bfloat16)
         return self.torch.from_numpy(array)
+
+    def split(self, array: Any, sizes: Sequence[int]) -> Sequence[Any]:
+        return array.split_with_sizes(sizes, -1)
 
 
 class _TorchCuda(_Torch):
@@ -194,7 +202,7 @@ _kinds: dict[tuple[type, Any], Kind] = {}
 
 
 def kind_of(value: Any) -> Kind:
-    key = type(value), getattr(type(value), "is_cuda", None) and value.get_device()
+    key = (of := type(value)), hasattr(of, "is_cuda") and value.get_device()
     return _kinds.get(key) or _kinds.setdefault(key, _new_kind(*key))
 
 

@@ -1,5 +1,6 @@
 """What is known of a table before it exists: its types, and bounds on its size."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ class Field:
     label_bytes: int = 0
 
     @classmethod
+    @functools.cache
     def of(cls, dtype: DTypeLike) -> "Field":
         return cls(pa.from_numpy_dtype(np.dtype(dtype)))
 

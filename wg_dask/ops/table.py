@@ -64,7 +64,7 @@ class Column:
 
     @classmethod
     def of(cls, array: Array) -> "Column":
-        return cls(pa.from_numpy_dtype(array.dtype), Block(array))
+        return cls(Field.of(array.dtype).type, Block(array))
 
     @classmethod
     def empty(cls, spec: Field) -> "Column":

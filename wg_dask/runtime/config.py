@@ -72,16 +72,29 @@ def current_client() -> Any:
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+_latest: tuple[Any, Settings] | None = None
+"""What the settings for this process were last resolved from, and those. One call asks for them many times."""
+
+
 def settings(here: bool = False) -> Settings:
     """The settings for a call made now; with ``here``, for one that stays in this process."""
+    global _latest
     if given := inherited.get():
         return given
+    if client := None if here else current_client():
+        return _resolve(client)
+    latest, now = _latest, (dict(dask.config.get("wg-dask", None) or {}), dask.config.get("temporary-directory", None))
+    if latest is None or latest[0] != now:
+        _latest = latest = now, _resolve(None)
+    return latest[1]
+
+
+def _resolve(client: Any) -> Settings:
     device = option("device")
     if device not in ("auto", "cpu", "gpu"):
         raise ArgumentError(f"wg-dask.device must be 'auto', 'cpu' or 'gpu', not {device!r}")
     if (allocator := option("allocator")) not in POOLS:
         raise ArgumentError(f"wg-dask.allocator must be one of {[*POOLS]}, not {allocator!r}")
-    client = None if here else current_client()
     machines = _cluster(client, device != "cpu") if client else {"": _local(device != "cpu")}
     sharers = Counter(m.device_name for m in machines.values())
     device_memory = min(m.device_memory // sharers[m.device_name] for m in machines.values())

@@ -44,7 +44,10 @@ def append_unique(targets: Any, neighbors: Any) -> tuple[Any, Any]:
     if sum(map(len, arrays)) > MOST_VALUES:
         raise LimitError(f"there are {sum(map(len, arrays)):,} targets and neighbors, and the limit is {MOST_VALUES:,}")
     with target.selected():
-        found = Appended(target, target.xp.concatenate(arrays, dtype=dtype, casting="unsafe"), len(arrays[0]))
+        values, known = target.xp.empty(sum(map(len, arrays)), dtype), len(arrays[0])
+        # Plain copies, which CuPy's concatenate is not.
+        values[:known], values[known:] = arrays
+        found = Appended(target, values, known)
         (unique, _), (mapping, _) = kind.empty((found.size,), dtype), kind.empty((len(arrays[1]),), INT64)
         found.write(kind.take(unique), kind.take(mapping))
         target.wait()

@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import dask
-
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.state import GraphState
 from wg_dask.runtime import machine
@@ -22,7 +20,6 @@ from wg_dask.sampling.vertices import Vertices
 from wg_dask.tensor.workspace import allocating, workspace_of
 from wg_kernels.targets import Target, get_target
 
-PLACING = ("device", "device-memory", "host-memory")
 VERTEX_BYTES = 24
 """What a GPU holds for each vertex in order to sample: its id, its place in the ids' directory, and its number."""
 
@@ -56,10 +53,10 @@ _building = threading.RLock()
 
 
 def _cache(g: GraphState) -> dict[Any, Any]:
-    """What has been built for the graph under the present settings, which it is quicker not to resolve."""
-    options, client = dask.config.config.get("wg-dask") or {}, current_client()
+    """What has been built for the graph under the present settings."""
+    where, client = settings(), current_client()
     # The workers too: an index that has lost a shard is simply built again.
-    now = [options.get(name) for name in PLACING], client and (client.id, settings().workers)
+    now = where.device_memory, where.host_memory, where.workers, client and client.id
     made_under, cache = _held.get(g, (None, {}))
     if made_under != now:
         _, cache = _held[g] = now, {}

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wg_dask.ops.interchange import take
+from wg_dask.ops.interchange import kind_of, take
 from wg_dask.sampling.vertices import Vertices
 from wg_kernels.sampling.tally import EDGES, NODES, OFFSETS, STRIDE
 from wg_kernels.targets.base import to_numpy
@@ -49,32 +50,25 @@ class Sample:
     """
 
     def __init__(self, data: Any, tally: Sequence[int], vertices: Vertices, inward: bool) -> None:
-        self._data, self._vertices, self._inward = data, vertices, inward
-        self.node_counts, self._edges, self._offsets = (tally[at::STRIDE] for at in (NODES, EDGES, OFFSETS))
-        count = self.node_counts[-1]
-        self.positions, self._start = data[:count], count * (1 + has_ids(vertices))
+        """It only makes views of ``data``, which kernels may still be writing."""
+        self._vertices, self._inward, self._has_ids = vertices, inward, has_ids(vertices)
+        self._cut(data, tally)
+
+    def _cut(self, data: Any, tally: Sequence[int]) -> None:
+        self._data, self._tally, self.node_counts = data, tally, tally[NODES::STRIDE]
+        self._sizes, listed = ([b - a for a, b in pairwise(tally[at::STRIDE])] for at in (EDGES, OFFSETS))
+        split, count, edges = kind_of(data).split, self.node_counts[-1], sum(self._sizes)
+        parts = split(data, [count, count * self._has_ids, 2 * edges, edges, *listed])
+        self.positions, self._ids, pairs, self.edge_ids, *offsets = parts
+        self.edge_index = pairs.reshape(2, edges)
+        by_hop = (split(array, self._sizes) if listed else () for array in (self.edge_index, self.edge_ids))
+        self.layers = [*map(Layer, *by_hop, offsets)]
 
     @functools.cached_property
     def nodes(self) -> Any:
-        if has_ids(self._vertices):
-            return self._data[self.node_counts[-1] : self._start]
+        if self._has_ids:
+            return self._ids
         return self.positions if self._vertices.are_positions else self._vertices.ids(_on_host(self.positions))
-
-    @functools.cached_property
-    def edge_index(self) -> Any:
-        return self._data[self._start : self._start + 2 * self._edges[-1]].reshape(2, self._edges[-1])
-
-    @functools.cached_property
-    def edge_ids(self) -> Any:
-        return self._data[self._start + 2 * self._edges[-1] : self._start + 3 * self._edges[-1]]
-
-    @functools.cached_property
-    def layers(self) -> list[Layer]:
-        at, edges, offsets = self._start + 3 * self._edges[-1], self._edges, self._offsets
-        return [
-            Layer(self.edge_index[:, a:b], self.edge_ids[a:b], self._data[at + c : at + d])
-            for a, b, c, d in zip(edges, edges[1:], offsets, offsets[1:], strict=False)
-        ]
 
     def to_frame(self) -> Any:
         """A pandas frame of ``hop``, ``src`` and ``dst``, in the graph's ids, indexed by the edges' ids."""
@@ -83,17 +77,22 @@ class Sample:
         nodes = _on_host(self.nodes)
         neighbors, centres = nodes[_on_host(self.edge_index)]
         ends = (neighbors, centres) if self._inward else (centres, neighbors)
-        hops = np.arange(len(self._edges) - 1).repeat(np.diff(self._edges))
+        hops = np.arange(len(self._sizes)).repeat(self._sizes)
         frame = pd.DataFrame({"hop": hops, "src": ends[0], "dst": ends[1]}, index=_on_host(self.edge_ids))
         return frame.astype({"src": "string", "dst": "string"}) if nodes.dtype == object else frame
 
     def __repr__(self) -> str:
-        edges = " + ".join(f"{count:,}" for count in np.diff(self._edges)) or 0
+        edges = " + ".join(f"{count:,}" for count in self._sizes) or 0
         return f"<Sample: {self.node_counts[0]:,} seeds, {self.node_counts[-1]:,} vertices, {edges} edges>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Only the ids that it uses go with it."""
-        return {**vars(self), "nodes": self.nodes, "_vertices": None}
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Only the ids that it uses go with it, and no view of its data."""
+        own = {"_inward": self._inward, "_has_ids": self._has_ids} | ({} if self._has_ids else {"nodes": self.nodes})
+        return own, self._data, self._tally
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        vars(self).update(state[0])
+        self._cut(*state[1:])
 
 
 def has_ids(vertices: Vertices) -> bool:

@@ -76,12 +76,12 @@ def sample(
     """``origin`` is the place of the first seed among all that share the key."""
     kind = kind_of(seeds)
     if kind.on_gpu or index.target.name == "cpu" or _integers(seeds) is None:
-        return Sample(*_sample(index, kind, seeds, recipe, key, origin, are_positions), index.vertices, recipe.inward)
+        return _sample(index, kind, seeds, recipe, key, origin, are_positions)
     with index.working_on(index.target):
         moved = index.target.xp.asarray(kind.take(seeds))
     # Only for arrays that are where the kernels run can their launches be recorded.
-    data, tally = _sample(index, kind_of(moved), moved, recipe, key, origin, are_positions)
-    return Sample(kind.give(data), tally, index.vertices, recipe.inward)
+    found = _sample(index, kind_of(moved), moved, recipe, key, origin, are_positions)
+    return Sample(kind.give(found._data), found._tally, index.vertices, recipe.inward)
 
 
 def _integers(seeds: Any) -> Array:
@@ -92,13 +92,12 @@ def _integers(seeds: Any) -> Array:
 
 def _sample(
     index: Index, kind: Kind, seeds: Any, recipe: Recipe, key: np.uint64, origin: int, are_positions: bool
-) -> tuple[Any, list[int]]:
-    """The arrays that `Hops.finish` writes, and the tally."""
+) -> Sample:
     operand, label = kind.operand(seeds), None
     if operand and len(operand[1]) == 1 and operand[1][0]:
         label = recipe, kind, operand[0], are_positions, size_class(operand[1][0])
     with index.lock:
-        if (plan := index.kept.get(label)) and (found := _replay(index, plan, kind, operand, key, origin)):
+        if (plan := index.kept.get(label)) and (found := _replay(index, plan, recipe, kind, operand, key, origin)):
             return found
         arguments = index, seeds, recipe, key, origin, are_positions, kind, label
         if index.target.name == "gpu":
@@ -115,8 +114,8 @@ def _sizes(tally: list[int], index: Index) -> tuple[int, int]:
 
 
 def _replay(
-    index: Index, plan: _Plan, kind: Kind, seeds: Any, key: np.uint64, origin: int
-) -> tuple[Any, list[int]] | None:
+    index: Index, plan: _Plan, recipe: Recipe, kind: Kind, seeds: Any, key: np.uint64, origin: int
+) -> Sample | None:
     assert plan.draw and plan.finish
     count, stream, kept = seeds[1][0], kind.stream(), index.kept
     # Should this be interrupted, the scratch is left half used, and must not be used again.
@@ -129,9 +128,10 @@ def _replay(
         return None
     items, size = _sizes(tally, index)
     data, out = kind.empty((size,), INT64)
-    plan.finish(items, [out], (), stream)
+    found: list[Sample] = []
+    plan.finish(items, [out], (), stream, lambda: found.append(Sample(data, tally, index.vertices, recipe.inward)))
     index.kept = kept
-    return data, tally
+    return found[0]
 
 
 @dataclass
@@ -146,7 +146,7 @@ class _Run:
     kind: Kind
     label: Any
 
-    def sample(self) -> tuple[Any, list[int]]:
+    def sample(self) -> Sample:
         index, kept = self.index, self.index.kept
         index.kept = {}
         with index.working_on(self.target):
@@ -168,7 +168,7 @@ class _Run:
                 del kept[label]
             kept[self.label] = _Plan(self.hops, draw, finish)
         index.kept = kept
-        return data, tally
+        return Sample(data, tally, index.vertices, self.recipe.inward)
 
     def _reach(self) -> _Reach:
         target, vertices = self.target, self.index.vertices

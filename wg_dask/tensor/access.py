@@ -13,7 +13,6 @@ from wg_dask.runtime.remote import Request, write_id
 from wg_dask.tensor import shortcuts
 from wg_dask.tensor.description import PLAIN, Description, Window, codec_of, is_float
 from wg_dask.tensor.shard import Shard
-from wg_dask.tensor.shortcuts import Attempt
 from wg_dask.tensor.values import check_conversion, converted, rows_for, rows_of
 from wg_dask.tensor.whole import Whole
 from wg_dask.tensor.workspace import workspace_of
@@ -104,14 +103,14 @@ class View:
         kind, dtype = kind_of(ids), self.dtype if dtype is None else self.result_dtype(dtype)
         # Only a shard's owner knows its version.
         shard = None if versions and not self.whole.is_local else self.whole.reader()
-        if dtype != self.dtype and not is_float(dtype):
+        if dtype is not self.dtype and dtype != self.dtype and not is_float(dtype):
             return kind.give(converted(self.gather(kind.take(ids), None, versions), dtype))
         if shard is None:
             return kind.give(self._ask_owners(kind.take(ids), dtype, versions))
         attempt, first = None, None if versions else kind.operand(ids)
         if first and len(first[1]) == 1 and first[1][0]:
             result, second = kind.empty((*first[1], *self.row_shape), dtype)
-            attempt = Attempt.of(self.window, kind, first, second, False)
+            attempt = shortcuts.attempt_at(self.window, kind, first, second, False)
             if shortcuts.take(attempt, shard):
                 return result
         given = kind.take(ids)
@@ -136,7 +135,7 @@ class View:
 
     def scatter(self, ids: Any, rows: Any) -> None:
         whole = self.whole
-        attempt = Attempt.to_write(self.window, ids, rows, self.row_shape) if whole.is_local else None
+        attempt = shortcuts.attempt_to_write(self.window, ids, rows, self.row_shape) if whole.is_local else None
         if attempt and shortcuts.take(attempt, whole.shard(0)):
             return None
         given = take(ids)

@@ -21,29 +21,24 @@ if TYPE_CHECKING:
 MOST_KEPT = 256
 
 
-class Attempt(NamedTuple):
-    """A call as a shortcut sees it: ids, and the rows that are read or written."""
+Attempt = tuple[Any, Kind, tuple[Operand, Operand], bool]
+"""A call as a shortcut sees it: its label, its kind, the ids and the rows, and whether it writes.
 
-    label: Any
-    kind: Kind
-    operands: tuple[Operand, Operand]
-    writes: bool
+It is a plain tuple, since a small gather takes only microseconds.
+"""
 
-    @classmethod
-    def of(cls, what: Any, kind: Kind, ids: Operand, rows: Operand, writes: bool) -> "Attempt":
-        """A recording's scratch serves only the counts of its size class."""
-        return cls((what, writes, kind, ids[0], rows[0], size_class(ids[1][0])), kind, (ids, rows), writes)
 
-    @classmethod
-    def to_write(cls, what: Any, ids: Any, rows: Any, row_shape: tuple[int, ...]) -> "Attempt | None":
-        kind = kind_of(ids)
-        first, second = (
-            kind.operand(ids),
-            kind.operand(rows) if type(rows) is type(ids) and kind_of(rows) is kind else None,
-        )
-        if not (first and second and len(first[1]) == 1 and first[1][0] and second[1] == (*first[1], *row_shape)):
-            return None
-        return cls.of(what, kind, first, second, True)
+def attempt_at(what: Any, kind: Kind, ids: Operand, rows: Operand, writes: bool) -> Attempt:
+    """A recording's scratch serves only the counts of its size class."""
+    return (what, writes, kind, ids[0], rows[0], size_class(ids[1][0])), kind, (ids, rows), writes
+
+
+def attempt_to_write(what: Any, ids: Any, rows: Any, row_shape: tuple[int, ...]) -> Attempt | None:
+    kind = kind_of(ids)
+    first, second = kind.operand(ids), kind.operand(rows) if type(rows) is type(ids) and kind_of(rows) is kind else None
+    if not (first and second and len(first[1]) == 1 and first[1][0] and second[1] == (*first[1], *row_shape)):
+        return None
+    return attempt_at(what, kind, first, second, True)
 
 
 class _Shortcut(NamedTuple):
@@ -60,8 +55,9 @@ def take(attempt: Attempt, shard: "Shard", other: "Shard | None" = None, scalars
     """Say whether a shortcut did the job. If not, nothing has been written."""
     label, kind, operands, writes = attempt
     count = operands[0][1][0]
-    with shard.lock, (other or shard).lock:
-        found = (other or shard).kept.get(label)
+    keeper = other or shard
+    with shard.lock, keeper.lock:
+        found = keeper.kept.get(label)
         if found is None:
             return False
         tape, backings, start, stop, row_bytes = found
@@ -88,7 +84,7 @@ def leaving(
     """Record the kernels within, if the ``arrays`` that they take are the caller's own and no part of the rows."""
     start, stop = (address_of(rows.data), address_of(rows.data) + len(rows.data)) if rows else (0, 0)
     addresses = [*map(address_of, arrays)]
-    if not attempt or addresses != [o[2] for o in attempt.operands] or any(start <= at < stop for at in addresses):
+    if not attempt or addresses != [o[2] for o in attempt[2]] or any(start <= at < stop for at in addresses):
         yield
         return
     with Recording(target, len(arrays[0]), arrays, scalars) as recording:
@@ -97,4 +93,4 @@ def leaving(
         kept = (other or shard).kept
         if len(kept) > MOST_KEPT:
             kept.clear()
-        kept[attempt.label] = _Shortcut(tape, shard.backings, start, stop, arrays[1].nbytes // len(arrays[0]))
+        kept[attempt[0]] = _Shortcut(tape, shard.backings, start, stop, arrays[1].nbytes // len(arrays[0]))

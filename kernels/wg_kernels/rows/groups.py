@@ -16,7 +16,9 @@ BAD = 0
 LISTED = 1
 HEAD = 4
 """The scratch starts with two counters: whether an id is bad, and how many followers have been listed."""
-BYTES_PER_ID = 36
+SLOTS_PER_ID = 4
+"""Lanes wait for the longest of their searches, so the table is kept sparse."""
+BYTES_PER_ID = 20 + 8 * SLOTS_PER_ID
 
 
 @kernel
@@ -134,4 +136,4 @@ class Groups:
 
 
 def _slot_bits(count: int) -> int:
-    return max(2 * count - 1, 1).bit_length()
+    return max(SLOTS_PER_ID * count - 1, 1).bit_length()

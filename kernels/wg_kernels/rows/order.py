@@ -17,6 +17,8 @@ from wg_kernels.rows.move import ELSEWHERE, PADDING, unused
 from wg_kernels.targets import Target
 
 BUCKETS = 2048
+SPACING = 8
+"""Counters that share a sector of the cache would queue for it."""
 
 
 @helper
@@ -38,7 +40,7 @@ def _count(
     ranks: Out[np.int32],
 ) -> None:
     for i in items():
-        ranks[i] = fetch_add(counts, _bucket(ids, i, rows, shift, lines, listed), 1)
+        ranks[i] = fetch_add(counts, SPACING * _bucket(ids, i, rows, shift, lines, listed), 1)
 
 
 @kernel
@@ -47,11 +49,11 @@ def _add_up(counts: Out[np.int32]) -> None:
         share = BUCKETS >> lane_bits()
         own = np.int64(0)
         for bucket in range(lane() * share, (lane() + 1) * share):
-            own += np.int64(counts[bucket])
+            own += np.int64(counts[SPACING * bucket])
         before = lanes_before(own, lane(), lane_bits())
         for bucket in range(lane() * share, (lane() + 1) * share):
-            size = np.int64(counts[bucket])
-            counts[bucket] = before
+            size = np.int64(counts[SPACING * bucket])
+            counts[SPACING * bucket] = before
             before += size
 
 
@@ -70,7 +72,7 @@ def _arrange(
 ) -> None:
     for i in items():
         row = np.int64(ids[i])
-        at = np.int64(starts[_bucket(ids, i, rows, shift, lines, listed)]) + np.int64(ranks[i])
+        at = np.int64(starts[SPACING * _bucket(ids, i, rows, shift, lines, listed)]) + np.int64(ranks[i])
         # A bad id stays bad, and must not pass for a line.
         ordered[at] = rows if row < PADDING else row
         if (listed & 2) != 0 and lines[i] >= 0:
@@ -81,11 +83,11 @@ def _arrange(
 def in_order(target: Target, ids: Array, rows: int, partners: Array = None, lines: Array = None) -> tuple[Array, Array]:
     """The ids, and their ``partners`` or else their indices. An id with a line in a cache becomes that, for `move`."""
     count, nothing, shift = len(ids), unused(target, np.int64), (rows // BUCKETS).bit_length()
-    counts, ranks = target.xp.empty(BUCKETS, np.int32), scratch_for(target, count, np.int32)
+    counts, ranks = target.xp.empty(SPACING * BUCKETS, np.int32), scratch_for(target, count, np.int32)
     found = scratch_for(target, count, np.int64), scratch_for(target, count, np.int64)
     listed = (partners is not None) + 2 * (lines is not None)
     sorting = ids, rows, shift, nothing if lines is None else lines, listed
-    clear(target, counts, BUCKETS)
+    clear(target, counts, len(counts))
     _count(target, count, *sorting, counts, ranks, like=ids.dtype)
     _add_up(target, Fixed(1), counts, lanes=LANES, like=())
     _arrange(target, count, *sorting, nothing if partners is None else partners, counts, ranks, *found, like=ids.dtype)

@@ -10,7 +10,7 @@ from wg_kernels.language import (
     Out,
     ballot,
     broadcast,
-    fresh,
+    from_lanes,
     helper,
     items,
     lane,
@@ -19,7 +19,7 @@ from wg_kernels.language import (
     sync_lanes,
 )
 from wg_kernels.prefix import blocks_before, lanes_before, note_block
-from wg_kernels.sampling.subsets import below, draw_by_race, draw_evenly, stretch_holding, weight_between
+from wg_kernels.sampling.subsets import arc_holding, below, draw_by_race, draw_evenly, stretch_holding, weight_between
 from wg_kernels.sampling.tally import EDGES, NODES, OFFSETS, STRIDE, first_centre, stream_of
 
 CENTRE_BLOCK = 32
@@ -126,7 +126,7 @@ def _past_taken(running: Array, start: Int, picks: Array, at: Int, taken: Int, p
         last = moved
         moved = np.int64(point)
         for j in range(taken):
-            arc = start + fresh(picks, at + j)
+            arc = start + from_lanes(picks, at + j)
             if weight_between(running, start, arc) <= last:
                 moved += weight_between(running, arc, arc + 1)
     return moved
@@ -165,23 +165,23 @@ def draw_weighted(
             while taken < k:
                 left = weight_between(running, start, start + degree)
                 for j in range(taken):
-                    arc = start + fresh(arcs, at + j)
+                    arc = start + from_lanes(arcs, at + j)
                     left -= weight_between(running, arc, arc + 1)
                 for j in range(taken + lane(), k, 1 << lane_bits()):
                     point = _past_taken(running, start, arcs, at, taken, below(stream, taken * k + j, left))
-                    arcs[at + j] = stretch_holding(running, start, degree, point)
+                    arcs[at + j] = arc_holding(running, start, degree, point)
                 sync_lanes()
                 drawn = taken
                 for lead in range(drawn, k, 1 << lane_bits()):
                     is_new = lead + lane() < k
-                    pick = fresh(arcs, at + lead + lane()) if is_new else -1
+                    pick = from_lanes(arcs, at + lead + lane()) if is_new else -1
                     # What has been moved down, and what it left behind, are all among the earlier draws.
                     for j in range(drawn, lead + lane() if is_new else 0):
-                        is_new &= fresh(arcs, at + j) != pick
+                        is_new &= from_lanes(arcs, at + j) != pick
                     votes = ballot(is_new)
                     if is_new:
                         arcs[at + taken + popcount(votes & ((1 << lane()) - 1))] = pick
                     taken += popcount(votes)
                     sync_lanes()
             for j in range(lane(), k, 1 << lane_bits()):
-                arcs[at + j] = fresh(arcs, at + j) + spans[2 * centre]
+                arcs[at + j] = from_lanes(arcs, at + j) + spans[2 * centre]

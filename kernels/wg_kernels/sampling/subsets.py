@@ -9,6 +9,8 @@ import numpy as np
 from wg_kernels.chance import draw
 from wg_kernels.language import Array, Int, bits_of, float_of, helper, high_product
 
+GUESSES = 7
+
 
 @helper
 def below(stream: np.uint64, counter: Int, count: Int) -> Int:
@@ -54,6 +56,27 @@ def stretch_holding(running: Array, start: Int, count: Int, point: Int) -> Int:
         else:
             high = middle
     return low
+
+
+@helper
+def arc_holding(running: Array, start: Int, degree: Int, point: Int) -> Int:
+    """`stretch_holding` for a long row, of which each look is a trip to memory: it first guesses by proportion."""
+    low = np.int64(0)
+    high = np.int64(degree)
+    under = np.int64(0)
+    over = np.int64(weight_between(running, start, start + degree))
+    for _ in range(GUESSES):
+        if high - low > 1:
+            ahead = np.int64(np.float32(point - under) / np.float32(over - under) * np.float32(high - low))
+            guess = low + np.int64(1 if ahead < 1 else ahead if ahead < high - low else high - low - 1)
+            reached = np.int64(weight_between(running, start, start + guess))
+            if reached <= point:
+                low = guess
+                under = reached
+            else:
+                high = guess
+                over = reached
+    return low + stretch_holding(running, start + low, high - low, point - under)
 
 
 @helper

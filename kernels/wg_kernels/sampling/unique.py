@@ -6,42 +6,57 @@ import numpy as np
 
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.language import Array, In, Out, ballot, compare_swap, fetch_min, fresh, items, lane, lane_bits, popcount
+from wg_kernels.language import (
+    Array,
+    In,
+    Out,
+    ballot,
+    compare_swap,
+    fetch_max,
+    fresh,
+    high_product,
+    item_count,
+    items,
+    lane,
+    lane_bits,
+    popcount,
+)
 from wg_kernels.prefix import LANES, Totals, blocks_before, note_block
 from wg_kernels.targets import Target
 
 BLOCK = 256
-EMPTY = 2**31 - 1
 
 
 @kernel
-def _find_slots(values: In[np.integer[Any]], bits: int, firsts: Out[np.int32], slots: Out[np.int32]) -> None:
+def _find_slots(values: In[np.integer[Any]], size: np.uint64, table: Out[np.int32], slots: Out[np.int32]) -> None:
+    """A slot holds how far from the end its value first comes, so that an empty one is zero."""
     for i in items():
-        slot = np.int64(draw(np.uint64(0), np.int64(values[i])) >> np.uint64(64 - bits))
-        held = np.int64(EMPTY)
-        while held == EMPTY:
-            held = np.int64(fresh(firsts, slot))
-            if held == EMPTY:
-                held = np.int64(compare_swap(firsts, slot, EMPTY, i))
-            if held == EMPTY:
-                held = np.int64(i)
-            elif values[held] != values[i]:
-                held = np.int64(EMPTY)
-                slot = (slot + 1) & ((1 << bits) - 1)
-        if held > i:
-            fetch_min(firsts, slot, i)
+        slot = np.int64(high_product(draw(np.uint64(0), np.int64(values[i])), size))
+        own = np.int64(item_count() - i)
+        held = np.int64(0)
+        while held == 0:
+            held = np.int64(fresh(table, slot))
+            if held == 0:
+                held = np.int64(compare_swap(table, slot, 0, own))
+            if held == 0:
+                held = own
+            elif values[item_count() - held] != values[i]:
+                held = np.int64(0)
+                slot = np.int64(slot + 1 if slot + 1 < np.int64(size) else 0)
+        if held < own:
+            fetch_max(table, slot, own)
         slots[i] = slot
 
 
 @kernel
 def _find_firsts(
-    known: int, count: int, firsts: In[np.int32], slots: Out[np.int32], sums: Out[np.int64], shift: int
+    known: int, count: int, table: In[np.int32], slots: Out[np.int32], sums: Out[np.int64], shift: int
 ) -> None:
     for i in items():
         own = np.int64(0)
         for j in range(known + i * BLOCK + lane(), known + (i + 1) * BLOCK, 1 << lane_bits()):
             if j < count:
-                first = firsts[slots[j]]
+                first = count - table[slots[j]]
                 slots[j] = first
                 own += np.int64(first == j)
         note_block(sums, shift, i, own, lane(), lane_bits())
@@ -82,10 +97,12 @@ class Appended:
 
     def __init__(self, target: Target, values: Array, known: int) -> None:
         xp, count = target.xp, len(values)
-        bits = max(count + count // 8, 1).bit_length()
+        size = count + count // 3 + 1
         self._target, self._values, self._known = target, values, known
-        self._table, self._firsts = xp.full(1 << bits, EMPTY, np.int32), xp.empty(count, np.int32)
-        _find_slots(target, count, values, bits, self._table, self._firsts, work=8 * count, like=values.dtype)
+        self._table, self._firsts = xp.zeros(size, np.int32), xp.empty(count, np.int32)
+        _find_slots(
+            target, count, values, np.uint64(size), self._table, self._firsts, work=8 * count, like=values.dtype
+        )
         self._totals = totals = Totals.zeroed(target, count - known, BLOCK)
         arguments = known, count, self._table, self._firsts, *totals[1:]
         _find_firsts(target, totals.blocks, *arguments, lanes=LANES, work=4 * count, like=())

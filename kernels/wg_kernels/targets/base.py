@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +41,13 @@ class Recorded(NamedTuple):
 
 Operand = tuple[Any, tuple[int, ...], int, Any]
 """A contiguous array's dtype, shape and address and, if it is on the host, the array."""
-Tape = Callable[[int, Sequence[Operand], Sequence[Any], int], bool]
-"""Called with an item count, the variables and a CUDA stream. It waits for the kernels, and says if they ran."""
+
+
+class Tape(Protocol):
+    def __call__(
+        self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
+    ) -> bool:
+        """Play the launches on a CUDA stream, call any ``meanwhile``, wait for them, and say if they ran."""
 
 
 class Target(abc.ABC):

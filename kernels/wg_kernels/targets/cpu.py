@@ -110,13 +110,17 @@ class Cpu(Target):
         return flags, flags
 
     def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
-        def play(count: int, operands: Sequence[Operand], numbers: Sequence[Any], stream: int) -> bool:
+        def play(
+            count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
+        ) -> bool:
             def value(place: int, dtype: np.dtype[Any]) -> Any:
-                return operands[place][3].reshape(-1).view(dtype) if place < arrays else numbers[place - arrays]
+                return operands[place][3].reshape(-1).view(dtype) if place < arrays else scalars[place - arrays]
 
             for launch, fixed, arguments, lanes, work in launches:
                 given = tuple([value(*a) if type(a) is Variable else a for a in arguments])
                 launch(self, fixed or count, given, lanes, 0, (fixed or count) * work)
+            if meanwhile:
+                meanwhile()
             return True
 
         return play

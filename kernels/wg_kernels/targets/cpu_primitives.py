@@ -27,6 +27,7 @@ __all__ = [
     "float_of",
     "float_to_half",
     "fresh",
+    "from_lanes",
     "half_to_float",
     "high_product",
     "inner",
@@ -210,6 +211,11 @@ def compare_swap(context: Any, array: Any, index: Any, expected: Any, value: Any
 @intrinsic
 def fresh(context: Any, array: Any, index: Any) -> Any:
     return _at_element(array, 0, lambda builder, at: builder.load_atomic(at, "monotonic", array.dtype.bitwidth // 8))
+
+
+@inner
+def from_lanes(array: Array, index: int) -> Any:
+    return array[index]
 
 
 @inner

@@ -35,6 +35,7 @@ __all__ = [
     "float_of",
     "float_to_half",
     "fresh",
+    "from_lanes",
     "group_ballot",
     "group_broadcast",
     "group_sync",
@@ -51,6 +52,8 @@ __all__ = [
 ]
 
 BLOCK_THREADS = 256
+UNROLL = 2
+"""The default of 4 costs registers, and with them warps, which hide latency better."""
 
 # Unlike CuPy's own options these keep denormals and never fuse a multiply with an add,
 # so that a comparison of floats picks the same edges as on the CPU.
@@ -127,6 +130,12 @@ template <class T> __device__ T wg_group_broadcast(T value, long long source, lo
   return (T)__shfl_sync(wg_group(bits), value, (int)source, 1 << bits);
 }
 __device__ void wg_group_sync(long long bits) { __syncwarp(wg_group(bits)); }
+// Unlike a volatile load, this may be answered by the multiprocessor's own cache.
+__device__ long long wg_from_lanes(const long long* array, long long i) {
+  long long value;
+  asm volatile("ld.relaxed.cta.s64 %0, [%1];" : "=l"(value) : "l"(array + i) : "memory");
+  return value;
+}
 
 __device__ long long wg_popcount(u64 bits) { return __popcll(bits); }
 __device__ long long wg_leading_zeros(u64 bits) { return __clzll(bits); }
@@ -222,8 +231,7 @@ class _Intrinsic(BuiltinFunc):
 class _Steps(RangeFunc):
     def call(self, env: Any, count: Any) -> Any:
         loop = super().call(env, count)
-        # The default of 4 costs registers, and with them warps, which hide latency better.
-        loop.unroll = 2
+        loop.unroll = UNROLL
         return loop
 
 
@@ -240,6 +248,7 @@ atomic_maximum = _Intrinsic("atomic_maximum", None)
 group_ballot = _Intrinsic("group_ballot", "int64")
 group_broadcast = _Intrinsic("group_broadcast")
 group_sync = _Intrinsic("group_sync", None)
+from_lanes = _Intrinsic("from_lanes")
 popcount = _Intrinsic("popcount", "int64")
 leading_zeros = _Intrinsic("leading_zeros", "int64")
 high_product = _Intrinsic("high_product", "uint64")

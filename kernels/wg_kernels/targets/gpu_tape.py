@@ -1,6 +1,8 @@
 """Play recorded launches straight through the driver, with their parameters packed beforehand."""
 
+import functools
 import itertools
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +18,7 @@ SLOT = 8
 GRAPH_FROM = 4
 Step = tuple[int, int | None, int, int]
 """A function, any fixed count, the lanes and the address of the parameters; or a CUDA graph, with no lanes."""
+_address_in = operator.itemgetter(2)
 
 
 class GpuTape:
@@ -23,8 +26,8 @@ class GpuTape:
 
     def __init__(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> None:
         formats = "".join(f"{dtype.char}{SLOT - dtype.itemsize}x" for dtype in scalars)
-        self._pack = struct.Struct(f"@q{arrays}Q{formats}").pack_into
         self._slots = np.zeros(1 + arrays + len(scalars), np.int64)
+        self._pack = functools.partial(struct.Struct(f"@q{arrays}Q{formats}").pack_into, self._slots.data, 0)
         self._context, self._steps = driver.ctxGetCurrent(), []
         self._held: list[Any] = [launches]
         for is_constant, run in itertools.groupby(launches, _is_constant):
@@ -54,12 +57,16 @@ class GpuTape:
             self._held.append(stream.end_capture())
         return self._held[-1].graphExec, None, 0, 0
 
-    def __call__(self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int) -> bool:
+    def __call__(
+        self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
+    ) -> bool:
         if driver.ctxGetCurrent() != self._context:
             return False
-        self._pack(self._slots.data, 0, count, *[operand[2] for operand in operands], *scalars)
+        self._pack(count, *map(_address_in, operands), *scalars)
         try:
             _play(self._steps, count, stream)
+            if meanwhile:
+                meanwhile()
         finally:
             runtime.streamSynchronize(stream)
         return True
