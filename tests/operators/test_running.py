@@ -1,3 +1,4 @@
+import gc
 import importlib
 import sys
 
@@ -274,6 +275,25 @@ def test_an_installed_package_offers_operators(tmp_path, monkeypatch):
     assert wg.get_operator("negate")([1, 2]).tolist() == [-1, -2]
     with pytest.raises(TypeError, match="my_ops:other, which is not an operator"):
         wg.get_operator("other")
+
+
+def test_tiles_keep_to_the_room_that_a_tensor_leaves(device, budget):
+    gc.collect()
+    tier, x, seen = "device" if device == "gpu" else "host", points(5 << 18, 4), set()
+
+    @wg.operator
+    def doubled(x, *, xp):
+        seen.add(xp.__name__)
+        return x + x
+
+    limit = store.tiers[tier].fixed + (32 << 20)
+    with budget(limit):
+        table = wg.Tensor.from_array(x, location=tier)
+        lazy = doubled(table)
+        assert wg.explain(lazy).steps[0].bound <= limit - store.tiers[tier].fixed
+        seen.clear()
+        np.testing.assert_array_equal(lazy.compute(), 2 * x)
+    assert seen == {"cupy" if device == "gpu" else "numpy"}
 
 
 @pytest.mark.parametrize("library", ["torch", "rmm"])

@@ -15,7 +15,7 @@ from wg_dask.ops.spec import Field, TableSpec
 from wg_dask.ops.table import Column, Table
 from wg_dask.ops.tensor_spec import Range
 from wg_dask.ops.types import storage_dtype
-from wg_dask.runtime.config import settings
+from wg_dask.runtime.config import DEVICE_TILE_SHARE, settings
 from wg_dask.runtime.errors import ArgumentError, DataError
 from wg_dask.runtime.node import Node
 from wg_kernels import csr
@@ -29,8 +29,6 @@ from wg_kernels.terms import ELEMENT, load
 
 COMBINERS = {"sum": "add", "min": "minimum", "max": "maximum"}
 DUPLICATES = ("keep", "merge", *COMBINERS)
-MOST_TILES_PACKED = 1.4
-"""So many tiles' worth of memory is the whole of a device's budget."""
 MERGED = "merged"
 """The note on a graph's first partition that says that it has no parallel arcs."""
 
@@ -173,9 +171,8 @@ def partition_count(arcs: Sequence[Node], mirror: bool, least: int | None) -> in
 def _packed(arcs: Node, **attrs: Any) -> list[Node]:
     """In several runs if need be: a table that was listed from a full tile may gain columns, and be mirrored."""
     where = settings()
-    call = Call((arcs.spec,), attrs, _infer_pack(arcs.spec, **attrs), where.tile_memory, bool(where.device_memory))
-    tiles = _pack_tiling(call).bound / where.tile_memory
-    count = math.ceil(tiles) if tiles > MOST_TILES_PACKED else 1
+    tiles = pack_arcs.tiling(pack_arcs.call([arcs.spec], attrs, where)).bound / where.tile_memory
+    count = math.ceil(tiles) if tiles > 1 / DEVICE_TILE_SHARE else 1
     pieces = [arcs] if count == 1 else [cut_piece(arcs, piece=i, count=count) for i in range(count)]
     return [pack_arcs(piece, **attrs) for piece in pieces]
 

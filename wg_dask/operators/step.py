@@ -1,5 +1,6 @@
 """A job as a step of the operator layer, which picks its device and admits it under the budget."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from wg_dask.ops.interchange import take
 from wg_dask.ops.operator import FIXED_WORKSPACE, Call, Operator, Planned, Tiling
 from wg_dask.runtime.config import Settings
 from wg_dask.runtime.errors import ArgumentError
+from wg_dask.runtime.store import DEVICE, HOST, store
 from wg_dask.tensor.lazy import Snapshot
+from wg_dask.tensor.workspace import FIXED_SHARE
 from wg_kernels.language import Array
 from wg_kernels.rows.merge import merge
 from wg_kernels.targets import Target
@@ -27,12 +30,16 @@ def device_for(job: Job, where: Settings) -> str:
 
 
 def budget_of(where: Settings) -> int:
-    return where.tile_memory - FIXED_WORKSPACE
+    """A tile's share of what this process's tensors leave of the budget."""
+    tier, whole = (DEVICE, where.device_memory) if where.device_memory else (HOST, where.host_memory)
+    taken = 0 if where.workers else min(store.tiers[tier].fixed / whole, FIXED_SHARE)
+    return int((where.tile_memory - FIXED_WORKSPACE) * (1 - taken))
 
 
 def planned(job: Job, where: Settings, **attrs: Any) -> Planned:
     """The task for a job that fits the budget. It takes an array for each operand."""
-    task = Operator(job.definition.name, _run, _infer, _tiling).plan((), {"job": job, **attrs}, where)
+    operator = Operator(job.definition.name, _run, _infer, functools.partial(_tiling, budget_of(where)))
+    task = operator.plan((), {"job": job, **attrs}, where)
     task.check_fits()
     return task
 
@@ -41,8 +48,8 @@ def _infer(*specs: Any, job: Job, **attrs: Any) -> Job:
     return job
 
 
-def _tiling(call: Call) -> Tiling:
-    job, budget = call.attrs["job"], call.budget - FIXED_WORKSPACE
+def _tiling(budget: int, call: Call) -> Tiling:
+    job = call.attrs["job"]
     return Tiling(0, job.bound(budget, "gpu" if call.on_gpu else "cpu"), budget, job.definition.host_only)
 
 

@@ -110,13 +110,15 @@ class Operator:
             task.check_fits()
         return Node(self.name, task.output, task, inputs, inputs[0].home if inputs else None)
 
+    def call(self, specs: Sequence[Any], attrs: Mapping[str, Any], where: Settings) -> Call:
+        return Call(tuple(specs), attrs, self.infer(*specs, **attrs), where.tile_memory, bool(where.device_memory))
+
     def plan(self, specs: Sequence[Any], attrs: Mapping[str, Any], where: Settings) -> "Planned":
-        output = self.infer(*specs, **attrs)
-        tiling = self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, bool(where.device_memory)))
+        tiling = self.tiling(call := self.call(specs, attrs, where))
         if where.device_memory and (tiling.host_only or tiling.bound + FIXED_WORKSPACE > where.device_memory):
             # Only vertex data can be too large for the device. Its step runs on the CPU, beside that data.
-            tiling = replace(self.tiling(Call(tuple(specs), attrs, output, where.tile_memory, False)), host_only=True)
-        return Planned(self, attrs, output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where)
+            tiling = replace(self.tiling(replace(call, on_gpu=False)), host_only=True)
+        return Planned(self, attrs, call.output, replace(tiling, workspace=tiling.workspace + FIXED_WORKSPACE), where)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if registry.get(self.name) is self:

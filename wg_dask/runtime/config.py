@@ -27,6 +27,7 @@ DEFAULTS = {
     "worker-timeout": "10s",
 }
 SMALLEST_BUDGET = 1 << 18
+DEVICE_TILE_SHARE = 0.7
 WORKER_LIST_SECONDS = 0.5
 
 dask.config.update_defaults({"wg-dask": DEFAULTS})
@@ -52,7 +53,7 @@ class Settings:
     @property
     def tile_memory(self) -> int:
         """What one task should aim to use. On the CPU, another should be able to run beside it."""
-        return min(self.host_memory // 2, self.device_memory * 7 // 10 or self.host_memory)
+        return min(self.host_memory // 2, int(self.device_memory * DEVICE_TILE_SHARE) or self.host_memory)
 
 
 inherited: ContextVar[Settings | None] = ContextVar("inherited", default=None)
