@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -312,21 +313,19 @@ def leaves(exprs: Iterable[Expr]) -> Iterator[Expr]:
                 stack += (arg for arg in reversed(expr.args) if isinstance(arg, Expr))
 
 
-def rewrite(expr: Expr, replace_leaf: Callable[[Expr], Expr]) -> Expr:
-    """The expression with each leaf replaced. Shared branches stay shared."""
-    return _rewrite(expr, replace_leaf, {})
-
-
-def _rewrite(node: Any, replace_leaf: Callable[[Expr], Expr], done: dict[int, Expr]) -> Any:
-    # Not a closure, which would refer to itself and keep the graph alive until a garbage collection.
-    if not isinstance(node, Expr):
-        return node
-    if id(node) not in done:
-        is_leaf = node.op in LEAVES
-        done[id(node)] = (
-            replace_leaf(node) if is_leaf else Expr(node.op, *[_rewrite(a, replace_leaf, done) for a in node.args])
-        )
-    return done[id(node)]
+def rewrite(expr: Any, replace_leaf: Callable[[Expr], Expr], done: dict[int, Expr] | None = None) -> Expr:
+    """The expression with each leaf replaced. Shared branches stay shared, also between calls with one ``done``."""
+    # It calls no closure, which would refer to itself and keep the graph alive until a garbage collection.
+    if not isinstance(expr, Expr):
+        return expr
+    done = {} if done is None else done
+    if id(expr) not in done:
+        if expr.op in LEAVES:
+            done[id(expr)] = replace_leaf(expr)
+        else:
+            args = [rewrite(arg, replace_leaf, done) for arg in expr.args]
+            done[id(expr)] = expr if all(map(operator.is_, args, expr.args)) else Expr(expr.op, *args)
+    return done[id(expr)]
 
 
 def conjuncts(conditions: Iterable[Expr]) -> list[Expr]:

@@ -114,7 +114,7 @@ def _component(types: Scope, name: str, expr: Expr, ordering: bool) -> tuple[np.
     return dtype, Output(value.type if ordering else pa.from_numpy_dtype(dtype), 0, labels=labels)
 
 
-def from_aggregates(g: GraphState, aggregates: Mapping[str, Any]) -> Reduction:
+def from_aggregates(g: GraphState, aggregates: Mapping[str, Any], done: dict[int, Expr] | None = None) -> Reduction:
     """The reduction of ``name=expression.sum()`` and the like."""
     types, outputs = g.types(), {}
     parts: list[tuple[Expr, np.dtype[Any], str]] = []
@@ -127,7 +127,7 @@ def from_aggregates(g: GraphState, aggregates: Mapping[str, Any]) -> Reduction:
         if aggregate.value is None:
             outputs[name] = Output(pa.int64(), counter)
             continue
-        expr = g.resolve(aggregate.value)
+        expr = g.resolve(aggregate.value, done)
         dtype, output = _component(types, name, expr, aggregate.how in ("min", "max"))
         outputs[name] = replace(output, state=len(parts))
         if aggregate.how == "mean":

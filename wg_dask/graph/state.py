@@ -80,9 +80,9 @@ class GraphState:
         """The further guard that keeps one arc of each edge."""
         return () if self.directed else (position(SRC) <= position(DST),)
 
-    def resolve(self, expr: Expr) -> Expr:
+    def resolve(self, expr: Expr, done: dict[int, Expr] | None = None) -> Expr:
         """The expression with each name tied to the column that has it now."""
-        return rewrite(expr, self._resolve_leaf)
+        return rewrite(expr, self._resolve_leaf, done)
 
     def _resolve_leaf(self, leaf: Expr) -> Expr:
         if leaf.op not in READS or isinstance(leaf.args[0], Property):

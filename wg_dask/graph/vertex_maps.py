@@ -75,8 +75,11 @@ def assign(g: GraphState, /, **formulas: Any) -> GraphState:
 
     Each formula sees the graph as it was before the call.
     """
-    totals = from_aggregates(g, {name: f for name, f in formulas.items() if isinstance(f, Aggregate)})
-    exprs = {name: g.resolve(as_expr(f)) for name, f in formulas.items() if not isinstance(f, Aggregate)}
+    # With one memory, so that what the formulas have in common is compiled, and computed, once.
+    done: dict[int, Expr] = {}
+    exprs = {name: as_expr(f) for name, f in formulas.items() if not isinstance(f, Aggregate)}
+    totals = from_aggregates(g, {name: f for name, f in formulas.items() if name not in exprs}, done)
+    exprs = {name: g.resolve(expr, done) for name, expr in exprs.items()}
     columns = columns_read([*exprs.values(), *totals.inputs])
     tables = [g.tables[key] for _, key in columns]
     return g.with_table(map_vertices(*tables, columns=columns, exprs=exprs, totals=totals, vertices=g.num_vertices))
