@@ -19,12 +19,19 @@ def _take(source: In[Any], order: In[np.integer[Any]], out: Out[Any]) -> None:
         out[i] = source[np.uint64(order[i])]
 
 
-def take(target: Target, source: Array, order: Array) -> Array:
-    """``source[order]`` on every core, for indices known to be in range."""
+@kernel
+def _take_or_zero(source: In[Any], order: In[np.integer[Any]], out: Out[Any]) -> None:
+    for i in items():
+        place = np.int64(order[i])
+        out[i] = source[np.uint64(place if place > 0 else 0)] * (place >= 0)
+
+
+def take(target: Target, source: Array, order: Array, partial: bool = False) -> Array:
+    """``source[order]`` on every core, for indices known to be in range. If ``partial``, -1 gives a zero."""
     out = target.xp.empty(len(order), source.dtype)
     # Moving bits needs one kernel per width, not one per dtype.
     bits = f"u{source.dtype.itemsize}"
-    _take(target, len(order), source.view(bits), order, out.view(bits))
+    (_take_or_zero if partial else _take)(target, len(order), source.view(bits), order, out.view(bits))
     return out
 
 

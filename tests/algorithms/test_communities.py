@@ -69,3 +69,14 @@ def test_hubs_vote_as_other_vertices_do(monkeypatch, npartitions):
     assert column(wg.label_propagation(g, 3)) == propagated_labels(multigraph(edges, True), 3)
     assert computed(wg.louvain(g)).equals(communities)
     assert used
+
+
+@pytest.mark.parametrize("method", [*METHODS, wg.label_propagation])
+def test_a_slot_for_every_key_gives_what_hashing_does(monkeypatch, method, npartitions):
+    edges = skewed_edges(3000, 200_000).assign(weight=np.arange(200_000) % 4)
+    edges["dst"] = np.where(edges.index % 5, edges["src"] // 50 * 50 + edges["dst"] % 50, edges["dst"])
+    g = wg.Graph.from_edges(edges, weight="weight", directed=False, duplicates="keep", npartitions=npartitions)
+    g = g.filter(wg.edge("weight") != 2)
+    direct = computed(method(g))
+    monkeypatch.setattr(tally.Tables, "of", lambda *arguments: None)
+    assert computed(method(g)).equals(direct)

@@ -92,3 +92,17 @@ def test_frontiers_too_large_to_list_or_to_relax_at_once_match_scipy(npartitions
     assert np.array_equal(
         computed(wg.connected_components(g))["component"], np.unique(labels, return_index=True)[1][labels]
     )
+
+
+@pytest.mark.parametrize("depth", [None, 3])
+def test_a_large_push_finds_the_least_predecessor_over_live_arcs(launches, device, depth, npartitions):
+    edges = skewed_edges(50_001, 1_500_000, skew=2)
+    g = wg.Graph.from_edges(edges, weight="weight", vertices=range(50_001), npartitions=npartitions)
+    live, source = edges[edges["weight"] > 0.5], edges["src"].mode()[0]
+    found = wg.bfs(g.filter(wg.edge("weight") > 0.5), source, max_depth=depth)
+    assert bool(launches["push_unseen"]) == (device == "cpu")
+    matrix = scipy.sparse.csr_array((live["weight"], (live["src"], live["dst"])), (50_001, 50_001))
+    depths = scipy.sparse.csgraph.dijkstra(matrix, indices=source, unweighted=True, limit=depth or np.inf)
+    assert np.array_equal(computed(found)["distance"].astype(float).fillna(np.inf), depths)
+    nearer = live[np.isfinite(depths[live["dst"]]) & (depths[live["src"]] + 1 == depths[live["dst"]])]
+    assert column(found, "predecessor") == nearer.groupby("dst")["src"].min().to_dict()

@@ -77,7 +77,7 @@ def move(g: GraphState, w: Expr, key: str, search: Search, may_move: Any = True,
     def turn(g: GraphState) -> GraphState:
         # Where not all may move, nobody joins a vertex that may be leaving.
         voters = g if may_move is True else restricted(g, ~dst("active"))
-        g = replace(best_neighbor_key(voters, key, w, gain, "active"), mask=g.mask)
+        g = replace(best_neighbor_key(voters, key, w, gain, "active", capped=True), mask=g.mask)
         moves, degree = vertex("margin") > 0, vertex("degree")
         changes = (vertex("best"), degree.sum()), (vertex(key), (-degree).sum())
         g = reduce_by_position(g, "volume", *changes, guards=[moves], update=True)

@@ -50,7 +50,7 @@ def label_propagation(g: Graph, max_iter: int = 10) -> Any:
 
     def vote(state: GraphState) -> GraphState:
         label = where(vertex("best") < 0, vertex("community"), vertex("best"))
-        state = best_neighbor_key(state, "community", votes)
+        state = best_neighbor_key(state, "community", votes, capped=True)
         return assign(state, community=label, changed=(label != vertex("community")).sum())
 
     rounds = islice(sweeps(assign(state, community=position().astype(np.int32)), vote), max_iter)
@@ -67,7 +67,7 @@ def stable_labels(g: GraphState) -> GraphState:
     g, votes = both_ways(g, g.weight(None))
 
     def vote(g: GraphState) -> GraphState:
-        g, moves = best_neighbor_key(g, "community", votes, active="active"), vertex("margin") > 0
+        g, moves = best_neighbor_key(g, "community", votes, active="active", capped=True), vertex("margin") > 0
         return assign(g, community=where(moves, vertex("best"), vertex("community")), gained=moves.sum())
 
     return take_turns(assign(g, community=position().astype(np.int32)), vote, seed="", least=0, most=sys.maxsize)

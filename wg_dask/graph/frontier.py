@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from wg_dask.graph.adjacency import attributes_read, tiles
 from wg_dask.graph.expressions import Expr, as_expr
@@ -57,8 +58,8 @@ class Offers:
         return scan.compiled(inputs, make, near=ORIGIN, far=GOAL, state=held)
 
 
-def _walk_table(values: Array, waiting: Array, bound: int, ended: bool) -> Table:
-    return Table(Table.of(**{VALUE: values, WAITING: waiting}).columns, {PROGRESS: Block(np.array([bound, ended]))})
+def _walk_table(values: Column, waiting: Array, bound: int, ended: bool) -> Table:
+    return Table({VALUE: values, WAITING: Column.of(waiting)}, {PROGRESS: Block(np.array([bound, ended]))})
 
 
 def _progress(walk: Table) -> list[int]:
@@ -72,9 +73,9 @@ def _infer_walk(table: TableSpec, **attrs: Any) -> TableSpec:
 
 @operator(_infer_walk, lambda call: Tiling(8 * call.rows, 21 * call.rows))
 def begin_walk(target: Target, table: Table, column: str, bound: int) -> Table:
-    values = table.array(target, column)
-    values = recode(values) if values.dtype.kind == "f" else values.copy()
-    return _walk_table(values, (values < bound).astype(np.int32), bound, False)
+    given = table.array(target, column)
+    values = Column.of(recode(given)) if given.dtype.kind == "f" else Column(pa.int64(), table[column].values)
+    return _walk_table(values, (values.values.get(target) < bound).astype(np.int32), bound, False)
 
 
 def _infer_values(walk: TableSpec, name: str, dtype: np.dtype[Any]) -> TableSpec:
@@ -139,7 +140,7 @@ def advance_walk(
             pull()
         else:
             push(step)
-    return _walk_table(values, waiting, walk.bound, step is None)
+    return _walk_table(Column.of(values), waiting, walk.bound, step is None)
 
 
 @operator(lambda before, *walks, rule: before, lambda call: Tiling(24 * call.rows, 24 * call.rows))
@@ -158,7 +159,7 @@ def merge_walks(target: Target, before: Table, first: Table, *rest: Table, rule:
     if rule == "peel":
         waiting[:] = (old > bound) & (values <= bound)
         values[waiting != 0] = bound
-    return _walk_table(values, waiting, bound, bool(ended))
+    return _walk_table(Column.of(values), waiting, bound, bool(ended))
 
 
 def _stepper(

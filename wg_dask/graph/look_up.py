@@ -31,13 +31,11 @@ def _tiling(call: Call) -> Tiling:
 
 @operator(_infer, _tiling)
 def read_at(target: Target, rows: Table, table: Table, at: str, column: str, name: str, partial: bool) -> Table:
-    xp, order, source = target.xp, rows.array(target, at), table[column]
+    order, source = rows.array(target, at), table[column]
     if not partial:
         return Table({name: source.take(target, order)})
-    found = order >= 0
-    values = take(target, source.values.get(target), xp.maximum(order, 0))
-    values *= found
-    return Table({name: replace(source, values=Block(values), valid=Block(found))})
+    values = take(target, source.values.get(target), order, partial=True)
+    return Table({name: replace(source, values=Block(values), valid=Block(order >= 0))})
 
 
 def look_up(

@@ -34,11 +34,12 @@ class Vote:
     score: Expr
     key: Property
     active: Property | None
+    capped: bool
 
     def ballot(self, tile: Inputs) -> tally.Ballot:
         def make(arc: Scope) -> tally.Ballot:
             score = self.scan.compiled(tile, lambda s: s.term(self.score), far=tally.CANDIDATE, state=tally.TALLY)
-            return tally.Ballot.of(arc.term(self.weight), arc.terms(self.scan.guards), score)
+            return tally.Ballot.of(arc.term(self.weight), arc.terms(self.scan.guards), score, self.capped)
 
         return self.scan.compiled(tile, make)
 
@@ -67,19 +68,25 @@ def pick_keys(target: Target, *inputs: Table, vote: Vote, vertices: int, tile: i
 
 
 def best_neighbor_key(
-    g: GraphState, key: str, weight: Any, score: Callable[[Expr], Any] = lambda tally: tally, active: str | None = None
+    g: GraphState,
+    key: str,
+    weight: Any,
+    score: Callable[[Expr], Any] = lambda tally: tally,
+    active: str | None = None,
+    capped: bool = False,
 ) -> GraphState:
     """Lazily add the properties ``best`` and ``margin``: the key that scores highest, and by how much over its own.
 
     The int32 property ``key`` holds positions. A vertex's candidates are its own key, and those at the far ends
     of its out-arcs. ``score`` is given the sum of the whole-number ``weight`` over the arcs to a candidate; in it,
     ``dst`` is the vertex that the candidate names. Ties go to the least. A vertex that has no arcs, or for which
-    the boolean property ``active`` is false, gets -1 and 0.
+    the boolean property ``active`` is false, gets -1 and 0. With ``capped``, the caller vouches that no weight
+    is negative and no score exceeds its tally.
     """
     weight, scored = g.resolve(as_expr(weight)), g.resolve(as_expr(score(Expr("state", 0))))
     named = [g.properties[name] for name in (key, active) if name]
     read = [weight, scored, position(DST), *(Expr(SRC, prop) for prop in named)]
     scan, inputs = prepare(g, Adjacency(whole_rows(g)), read, g.guards)
-    vote = Vote(scan, weight, scored, named[0], named[1] if active else None)
+    vote = Vote(scan, weight, scored, named[0], named[1] if active else None, capped)
     picks = on_each_worker(pick_keys, inputs, vote=vote, vertices=g.num_vertices)
     return g.with_table(merged(picks, dict.fromkeys([BEST, MARGIN], "maximum")))

@@ -8,6 +8,7 @@ import numpy as np
 from wg_kernels.arrays import take
 from wg_kernels.codegen import Code
 from wg_kernels.graphs import offers
+from wg_kernels.graphs.first_offers import nothing_seen, push_first
 from wg_kernels.graphs.offers import CHUNK, CRAWL_VERTICES, NO_OFFER
 from wg_kernels.language import Array
 from wg_kernels.pieces import Plan
@@ -51,6 +52,8 @@ class Walk:
         self._listed = False
         """Whether the queue holds all that wait."""
         self._standing: Array | None = None
+        self._ahead = offers.ROWS_AHEAD[target.name]
+        self._seen = nothing_seen(len(values)) if rule == "first" and target.name == "cpu" else None
 
     def next_step(self, in_order: bool) -> Step | None:
         """Choose the frontier, if any vertex is left. Its vertices rise if they must be ``in_order``."""
@@ -66,11 +69,10 @@ class Walk:
             frontier = self._next_layer()
         if not len(frontier):
             return None
-        if in_order and self._listed:
+        if self._listed and (in_order or self._seen is not None):
             frontier.sort()
-        self.waiting[frontier] = 0
-        ends = take(target, self.offsets[1:], frontier)
-        ends -= take(target, self.offsets, frontier)
+        ends = xp.empty(len(frontier), np.int64)
+        offers.open_rows(target, len(frontier), frontier, self.offsets, self.waiting, ends)
         step = Step(frontier, ends.cumsum(out=ends), int(ends[-1]))
         self._listed = step.arcs * LISTED_SHARE <= max(len(self.values), CHUNK * CHUNK)
         return step
@@ -106,9 +108,14 @@ class Walk:
 
     def push(self, code: Code, inputs: Any, indices: Array, base: int, step: Step, low: int, high: int) -> None:
         """Make the offers of the step's arcs from ``low`` to ``high``, whose tile starts at the arc ``base``."""
-        launch, chunks = code.launcher(offers.push, inputs), -(-(high - low) // CHUNK)
-        arcs = step.frontier, step.ends, len(step.frontier), low, high, self._listed
-        launch(self.target, chunks, *arcs, self.offsets, base, indices, *self._state, lanes=32, work=high - low)
+        arcs, tile = (step.frontier, step.ends, len(step.frontier), low, high), (self.offsets, base, indices)
+        if self._seen is not None and not self._listed and (high - low) * LISTED_SHARE > len(self.values):
+            state = self.values, self.waiting, self.bound
+            push_first(self.target, code, inputs, self._seen, high - low, *arcs, *tile, *state)
+        else:
+            launch, chunks = code.launcher(offers.push, inputs), -(-(high - low) // CHUNK)
+            arguments = *arcs, self._listed, self._ahead, *tile, *self._state
+            launch(self.target, chunks, *arguments, lanes=32, work=high - low)
 
     def crawl(self, code: Code, inputs: Any, indices: Array, base: int) -> None:
         """Take all the further steps that are small and stay in this tile, with one launch."""
@@ -125,8 +132,8 @@ class Walk:
         """Take a step through one tile of the reversed arcs."""
         launch = code.launcher(offers.pull, inputs)
         for _, work, *pieces in plan.batches:
-            tile = *pieces, rows, indices
-            launch(self.target, len(pieces[0]), *tile, reached, self.values, self.waiting, self.bound, work=work)
+            tile = *pieces, rows, indices, reached, self._ahead
+            launch(self.target, len(pieces[0]), *tile, self.values, self.waiting, self.bound, work=work)
 
     @property
     def _state(self) -> tuple[Any, ...]:

@@ -25,9 +25,11 @@ from wg_kernels.language import (
     float_of,
     fresh,
     helper,
+    item_count,
     items,
     lane,
     lane_bits,
+    prefetch,
     stream,
     sync_lanes,
 )
@@ -39,6 +41,8 @@ CHUNK = 1024
 CRAWL_VERTICES = 1 << 12
 CRAWL_LEVELS = 1 << 16
 """A crawl returns after so many, which lets Ctrl-C through."""
+ROWS_AHEAD = {"cpu": 8, "gpu": 0}
+"""How far ahead a thread fetches rows. A GPU has other warps to run meanwhile."""
 
 ORIGIN, GOAL = (cast(variable(name, np.int64), np.int32) for name in ("origin", "goal"))
 
@@ -79,6 +83,12 @@ def offer_code(held: Term, offer: Term, guards: Sequence[Term], peeling: bool) -
 
 
 @helper
+def lowers(values: Array, goal: int, offer: int, bound: int) -> bool:
+    """Whether the goal takes the offer, and so must make its own."""
+    return offer < values[np.uint64(goal)] and fetch_min(values, goal, offer) > offer and offer < bound
+
+
+@helper
 def deliver(values: Array, waiting: Array, goal: int, offer: int, bound: int, peeling: bool) -> bool:
     """Whether the goal has just begun to wait."""
     if peeling:
@@ -90,7 +100,7 @@ def deliver(values: Array, waiting: Array, goal: int, offer: int, bound: int, pe
         fetch_max(values, goal, bound)
         if before <= bound:
             return False
-    elif offer >= values[np.uint64(goal)] or fetch_min(values, goal, offer) <= offer or offer >= bound:
+    elif not lowers(values, goal, offer, bound):
         return False
     return fetch_swap(waiting, goal, 1) == 0
 
@@ -110,6 +120,15 @@ def first_above(ends: Array, low: int, count: int, value: int) -> int:
 
 
 @kernel
+def open_rows(frontier: In[np.int32], offsets: In[np.int64], waiting: Out[np.int32], sizes: Out[np.int64]) -> None:
+    """The frontier's vertices wait no longer, and have rows of these sizes."""
+    for i in items():
+        origin = np.int64(frontier[i])
+        waiting[np.uint64(origin)] = 0
+        sizes[i] = offsets[np.uint64(origin + 1)] - offsets[np.uint64(origin)]
+
+
+@kernel
 def push(
     frontier: In[np.int32],
     ends: In[np.int64],
@@ -117,6 +136,7 @@ def push(
     low: int,
     high: int,
     listing: bool,
+    ahead: int,
     offsets: In[np.int64],
     base: int,
     indices: In[np.int32],
@@ -135,6 +155,10 @@ def push(
         i = 0
         while at < stop:
             i = first_above(ends, i, count, at)
+            if ahead > 0 and i + 2 * ahead < count:
+                prefetch(offsets, np.int64(frontier[i + 2 * ahead]))
+                prefetch(values, np.int64(frontier[i + ahead]))
+                prefetch(indices, offsets[frontier[i + ahead]] - base)
             origin = np.int64(frontier[i])
             held = fresh(values, origin)
             shift = offsets[origin + 1] - ends[i] - base
@@ -157,6 +181,7 @@ def pull(
     rows: In[np.int32],
     indices: In[np.int32],
     reached: In[np.bool_],
+    ahead: int,
     values: Out[np.int64],
     waiting: Out[np.int32],
     bound: int,
@@ -164,6 +189,9 @@ def pull(
 ) -> None:
     """Each vertex that has not been reached takes the first offer in its row of origins."""
     for piece in items():
+        if ahead > 0 and piece + ahead < item_count():
+            # A row that will be skipped asks for the first line again, which takes no branch.
+            prefetch(indices, starts[piece + ahead] * np.int64(not reached[rows[segments[piece + ahead]]]))
         goal = np.int64(rows[segments[piece]])
         if not reached[goal]:
             for element in range(starts[piece], starts[piece] + sizes[piece]):
@@ -173,7 +201,8 @@ def pull(
                     offer = NO_OFFER
                     bid(origin, goal, element, held)
                     if offer != NO_OFFER:
-                        deliver(values, waiting, goal, offer, bound, False)  # type: ignore[arg-type]
+                        if lowers(values, goal, offer, bound):  # type: ignore[arg-type]
+                            waiting[goal] = 1
                         break
 
 

@@ -10,6 +10,7 @@ from wg_kernels.by_table import reduce_in_table
 from wg_kernels.codegen import Code, Writer
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.fold import fold_of_states, hole
+from wg_kernels.graphs.direct_tally import Tables, beats, tally_directly
 from wg_kernels.graphs.teams import crews, home_slot, table_bits
 from wg_kernels.language import (
     Array,
@@ -29,7 +30,7 @@ from wg_kernels.language import (
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import componentwise, lexicographic, without_identity
 from wg_kernels.targets import Target
-from wg_kernels.terms import ELEMENT, SEGMENT, Term, apply, cast, load, scalar, variable
+from wg_kernels.terms import ELEMENT, SEGMENT, Term, apply, cast, load, scalar, variable, where
 
 LONGEST_ROW = 1 << 15
 """One team would hold up all the others with a longer row, so those go through a keyed reduction."""
@@ -50,19 +51,23 @@ class Ballot(NamedTuple):
     judging: Code
     weight: Term
     guards: Sequence[Term]
+    capped: bool
+    """Whether no weight is negative and no score exceeds its tally, so that a clear majority needs no count."""
 
     @classmethod
-    def of(cls, weight: Term, guards: Sequence[Term], score: Term) -> "Ballot":
+    def of(cls, weight: Term, guards: Sequence[Term], score: Term, capped: bool) -> "Ballot":
         """``score`` is a formula of ``SEGMENT``, ``CANDIDATE`` and ``TALLY``. NaN is the worst."""
         both, judging = Writer(), Writer()
+        score, worst = cast(score, np.float64), scalar(-np.inf, np.float64)
+        ranked = where(apply("greater", score, worst), score, worst)
         for writer in (both, judging):
             writer.hole("judge")
-            writer.line(f"score = {writer.value(apply('fmax', cast(score, np.float64), scalar(-np.inf, np.float64)))}")
+            writer.line(f"score = {writer.value(ranked)}")
         both.hole("weigh")
         both.guard(guards)
         both.line(f"weight = {both.value(cast(weight, np.int64))}")
         both.line("counts = True")
-        return cls(both.code(), judging.code(), weight, guards)
+        return cls(both.code(), judging.code(), weight, guards, capped)
 
 
 @helper
@@ -138,13 +143,13 @@ def _tally_rows(
                     candidate = fresh(table, at)
                     tally = fresh(table, at + 1) + 1
                     judge(segment, candidate, tally)
-                    if score > top_score or (score == top_score and candidate < top):
+                    if beats(score, candidate, top_score, top):
                         top_score = score
                         top = candidate
                 for level in range(lane_bits()):
                     score = broadcast(top_score, lane() ^ (1 << level))
                     candidate = broadcast(top, lane() ^ (1 << level))
-                    if score > top_score or (score == top_score and candidate < top):
+                    if beats(score, candidate, top_score, top):
                         top_score = score
                         top = candidate
                 if lane() == 0:
@@ -199,6 +204,14 @@ def pick_keys(
     if tile.hubs is not None and (long := sizes > max(min(LONGEST_ROW, most_slots // 4), tile.hubs.sizes.max())).any():
         _pick_for_hubs(target, tile, chosen[long], keys, ballot, inputs, most_slots, best, margins)
         sizes[long] = 0
+    if (tables := Tables.of(target, len(keys), sizes, most_slots * SLOT_BYTES)) is not None:
+        launch, options = (
+            ballot.code.launcher(tally_directly, inputs),
+            {"replicas": tables.threads, "work": 4 * int(sizes.sum())},
+        )
+        chosen = chosen[sizes > 0]
+        launch(target, len(chosen), chosen, *tile[:3], keys, ballot.capped, *tables[1:], best, margins, **options)
+        return
     launch = ballot.code.launcher(_tally_rows, inputs)
     for crew, options in crews(target, chosen, sizes, most_slots):
         table, used = xp.full(2 * crew.teams << crew.room, -1, np.int64), xp.empty(crew.teams << crew.room, np.int32)

@@ -18,6 +18,11 @@ WORK_PER_THREAD = 1 << 16
 SHARES_PER_THREAD = 4
 BLOCKS_PER_SHARE = 32
 REPLICATED_SLOTS = 1 << 23
+SPAN_BYTES = 1 << 21
+
+
+def _index_bits(keys: Array) -> int:
+    return max(len(keys) - 1, 1).bit_length()
 
 
 class Cpu(Target):
@@ -75,7 +80,11 @@ class Cpu(Target):
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
     def copy_to_host(self, array: Array) -> NDArray[Any]:
-        return array.copy()
+        if array.nbytes < 2 * SPAN_BYTES:
+            return array.copy()
+        copy = np.empty(array.shape, array.dtype)
+        self._in_spans(array, lambda span: np.copyto(copy[span], array[span]))
+        return copy
 
     def replicas(self, slots: int) -> int:
         return max(1, min(self.threads, REPLICATED_SLOTS // slots))
@@ -91,18 +100,31 @@ class Cpu(Target):
     def sort_with_order(self, keys: Array, bits: int) -> tuple[Array, Array]:
         # Sorting keys with their index in the low bits is several times faster than argsort, and stable.
         # Keys too wide for that go a digit at a time, lowest first.
-        index_bits = max(len(keys) - 1, 1).bit_length()
-        digit_bits, order = 64 - index_bits, None
-        for shift in range(0, max(bits, 1), digit_bits):
-            packed = keys << index_bits if order is None else (keys[order] >> shift) << index_bits
-            packed |= np.arange(len(keys), dtype=np.uint64)
-            self.sort(packed)
-            step = np.empty(len(keys), index_dtype(len(keys)))
-            np.bitwise_and(packed, (1 << index_bits) - 1, out=step, casting="unsafe")
-            order = step if order is None else order[step]
-        if bits > digit_bits:
-            return keys[order], order
-        packed >>= index_bits
+        digit_bits = 64 - _index_bits(keys)
+        if bits <= digit_bits:
+            return self._sort_digits(keys)
+        order = self._sort_digits(keys)[1]
+        for shift in range(digit_bits, bits, digit_bits):
+            order = order[self._sort_digits(keys[order] >> shift)[1]]
+        return keys[order], order
+
+    def _sort_digits(self, keys: Array) -> tuple[Array, Array]:
+        """``sort_with_order`` of as many of the keys' low bits as leave room for an index."""
+        index_bits = _index_bits(keys)
+        packed = np.empty(len(keys), np.uint64)
+
+        def pack(span: slice) -> None:
+            part = np.left_shift(keys[span], index_bits, out=packed[span])
+            part |= np.arange(span.start, span.stop, dtype=np.uint64)
+
+        def unpack(span: slice) -> None:
+            np.bitwise_and(packed[span], (1 << index_bits) - 1, out=order[span], casting="unsafe")
+            packed[span] >>= index_bits
+
+        self._in_spans(packed, pack)
+        self.sort(packed)
+        order = np.empty(len(keys), index_dtype(len(keys)))
+        self._in_spans(packed, unpack)
         return packed, order
 
     def flags(self, count: int) -> tuple[Array, NDArray[np.int32]]:
@@ -128,5 +150,13 @@ class Cpu(Target):
     def wait(self) -> None:
         """A launch returns only when it has ended."""
 
-    def _each(self, parts: list[Array], action: Callable[[Array], None]) -> None:
+    def _in_spans(self, array: Array, action: Callable[[slice], None]) -> None:
+        """Share out slices of the array's rows, each small enough to stay in cache."""
+        rows, spans = len(array), array.nbytes // SPAN_BYTES
+        if spans <= 1:
+            action(slice(0, rows))
+        else:
+            self._each([slice(rows * i // spans, rows * (i + 1) // spans) for i in range(spans)], action)
+
+    def _each(self, parts: list[Any], action: Callable[[Any], None]) -> None:
         share_out(len(parts), self.threads, lambda i, thread: action(parts[i]))
