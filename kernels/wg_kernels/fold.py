@@ -14,7 +14,7 @@ from wg_kernels.language import Array, In, items, lane, lane_bits, steps
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import Reducer, componentwise
 from wg_kernels.targets import Target
-from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar, variable
+from wg_kernels.terms import ELEMENT, Operand, Term, cast, gathers, load, scalar, variable
 
 NOTHING = componentwise((), ())
 
@@ -50,9 +50,10 @@ def fold_pieces(
     for piece in items():
         segment = np.int64(segments[piece])
         first = starts[piece] + lane()
+        is_light = False
         start()
         # A counted loop, which the compilers can unroll.
-        for step in steps((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits()):
+        for step in steps((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits(), is_light):
             element = first + (step << lane_bits())
             absorb(segment, element)
         for level in range(lane_bits()):
@@ -92,6 +93,7 @@ class Fold:
 
         writer.hole("start")
         writer.assign(state, [scalar(v, v.dtype) for v in reducer.identity])
+        writer.line(f"is_light = {not (stores or gathers([*values, *guards]))}")
         writer.hole("absorb")
         writer.guard(guards)
         writes = [(writer.value(cast(s.at, np.uint64)), writer.value(cast(s.value, s.array.dtype))) for s in stores]

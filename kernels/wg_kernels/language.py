@@ -45,8 +45,8 @@ def item_count() -> int:
     return _only_in_kernels()
 
 
-def steps(count: int) -> Iterable[int]:
-    """``range(count)`` for a kernel's hot loop, unrolled as suits the target."""
+def steps(count: int, is_light: bool) -> Iterable[int]:
+    """``range(count)`` for a hot loop with no ``break``, unrolled as suits the target and the body's weight."""
     return _only_in_kernels()
 
 

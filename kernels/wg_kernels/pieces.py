@@ -16,7 +16,7 @@ FEW_SEGMENTS = 1 << 15
 LONGEST_PIECE = 2048
 MOST_HUB_PIECES = 1 << 17
 """Pieces grow rather than pass this count, so a plan's size follows the segments, not the elements."""
-SHORT_PIECE, SHORT_LANES = 128, 16
+SHORT_PIECE = 256
 """A GPU takes long rows of arcs in pieces of this size, in the order of their columns. Pieces that run together then
 read the same few vertices, which stay in the nearest cache."""
 
@@ -94,12 +94,12 @@ def plan_pieces(
     hub = xp.searchsorted(firsts, piece, side="right") - 1
     starts = offsets[hubs][hub] + (piece - firsts[hub]) * longest
     lengths = xp.minimum(offsets[hubs + 1][hub] - starts, longest).astype(np.int32)
-    lanes, pieces, slots = classes[-1][1], [starts, lengths, named(hubs)[hub]], None
+    pieces, slots = [starts, lengths, named(hubs)[hub]], None
     if columns is not None:
-        lanes, slots = SHORT_LANES, columns[starts + (lengths >> 1)].argsort(kind="stable").astype(np.int32)
+        slots = columns[starts + (lengths >> 1)].argsort(kind="stable").astype(np.int32)
         pieces = [array[slots] for array in pieces]
     gather = plan_pieces(target, firsts, tuned_for, named(hubs))
-    return Plan(tuple(whole), Batch(lanes, int(lengths.sum()), *pieces), gather, slots)
+    return Plan(tuple(whole), Batch(classes[-1][1], int(lengths.sum()), *pieces), gather, slots)
 
 
 def offsets_of(target: Target, sizes: Array) -> Array:

@@ -33,7 +33,7 @@ Reader = Callable[[], Iterable[Any]]
 
 ROW_BYTES, COLUMN_BYTES = 96, 24
 """What later steps need for each row of a chunk, and for each of its columns past the first two."""
-READ_BYTES = 1 << 28
+READ_BYTES = 1 << 29
 
 
 def chunk_rows(columns: int) -> int:

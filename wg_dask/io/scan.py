@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import pyarrow as pa
+from dask.system import CPU_COUNT
 
 from wg_dask.io.columns import Column, EdgeRequest, Key, Request, VertexRequest
 from wg_dask.io.formats import Format
@@ -14,7 +15,8 @@ from wg_dask.io.text import scan_text
 from wg_dask.ops.input_files import PARQUET_SUFFIXES, File, Paths, find_files
 from wg_dask.runtime.errors import ArgumentError
 
-PIECE_ROWS = 4_000_000
+PIECE_ROWS = 1 << 23
+FILE_BYTES_PER_ROW = 8
 
 
 class Piece(Protocol):
@@ -108,6 +110,9 @@ def _scan_all(files: list[File], request: Request, piece_rows: int) -> list[_Sca
         raise ArgumentError(f"piece_rows must be at least 1, not {piece_rows!r}")
     # Spark writes an empty partition of text as an empty file. An empty Parquet file is a failed write.
     files = [file for file in files if file.size != 0 or file.suffix in PARQUET_SUFFIXES] or files
+    # Each piece holds up the other threads for a few milliseconds, so they shrink only to keep every core busy.
+    if sum(file.size or 0 for file in files) < PIECE_ROWS * FILE_BYTES_PER_ROW * CPU_COUNT:
+        piece_rows = min(piece_rows, PIECE_ROWS // 2)
     with ThreadPoolExecutor() as pool:  # hides the latency of remote stores
         scans = list(pool.map(lambda file: _scan(file, request, piece_rows), files))
     names = [", ".join(column.name for column in scan.columns) for scan in scans]

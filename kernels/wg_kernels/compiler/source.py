@@ -29,6 +29,8 @@ class Dialect:
     """The expression that replaces each call of some primitives, in which ``{0}`` is the first argument."""
     reserved: str = ""
     """A pattern of the names that Python allows and the target does not."""
+    stretches: tuple[str, ...] = ("steps({0})",)
+    """The ranges that a loop over ``steps({0}, {1})`` runs through in turn, each with a copy of its body."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,10 @@ def _called_name(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
+def _expanded(macro: str, call: ast.Call) -> ast.expr:
+    return ast.parse(macro.format(*(f"({ast.unparse(a)})" for a in call.args)), mode="eval").body
+
+
 class _Specialiser(ast.NodeTransformer):
     def __init__(self, holes: Mapping[str, str], dialect: Dialect) -> None:
         self.holes, self.dialect = holes, dialect
@@ -132,12 +138,13 @@ class _Specialiser(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> Any:
         macro = self.dialect.macros.get(_called_name(node))
         self.generic_visit(node)
-        if macro is None:
-            return node
-        return ast.parse(macro.format(*(f"({ast.unparse(a)})" for a in node.args)), mode="eval").body
+        return node if macro is None else _expanded(macro, node)
 
     def visit_For(self, node: ast.For) -> Any:
         self.generic_visit(node)
+        if isinstance(node.iter, ast.Call) and _called_name(node.iter) == "steps":
+            ranges = (_expanded(stretch, node.iter) for stretch in self.dialect.stretches)
+            return [ast.copy_location(ast.For(node.target, one, node.body, []), node) for one in ranges]
         if _called_name(node.iter) != "items":
             return node
         loop = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target)))

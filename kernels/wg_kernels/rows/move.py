@@ -14,7 +14,7 @@ from wg_kernels.targets import Target
 
 PADDING = -1
 ELSEWHERE = -2
-LANE_MOVES = 2
+LANE_MOVES = 4
 """The words that each lane has in flight, in a row that is wide enough."""
 
 

@@ -35,7 +35,7 @@ class Cpu(Target):
         primitives = Path(__file__).with_name("cpu_primitives.py").read_text()
         self.dialect = Dialect(
             header=f"# primitives {cache.digest(primitives)}\n"
-            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *\nsteps = range",
+            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *",
             helper_decorator="@inner",
             parameters=("_first", "_count", "_block", "_stride", "_replica"),
             loop="for _start in range(_first, _count, _stride):\n"
@@ -49,6 +49,8 @@ class Cpu(Target):
                 "broadcast": "{0}",
                 "sync_lanes": "None",
             },
+            # Short rows would mispredict the branches that pick among a vectorised loop's versions.
+            stretches=("range({0} & 15 * {1})", "range({0} & 15 * {1}, {0})"),
         )
 
     def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:
