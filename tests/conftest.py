@@ -1,5 +1,6 @@
 import contextlib
 import uuid
+from collections import Counter
 
 import dask
 import pytest
@@ -50,6 +51,19 @@ def budget(device):
     """Limit the memory of the tier that the device computes in."""
     name = "wg-dask.device-memory" if device == "gpu" else "wg-dask.host-memory"
     return lambda size: dask.config.set({name: size})
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """How often each kernel is launched, and under ``work`` the elements that all of them were given."""
+    seen, launch = Counter(), Kernel.__call__
+
+    def counted(kernel, target, count, *arguments, **options):
+        seen.update({kernel.function.__name__: 1, "work": max(count, options.get("work", 0))})
+        launch(kernel, target, count, *arguments, **options)
+
+    monkeypatch.setattr(Kernel, "__call__", counted)
+    return seen
 
 
 @pytest.fixture

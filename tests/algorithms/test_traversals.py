@@ -1,6 +1,5 @@
 """Searches, peeling and components: their options, and the work that they do."""
 
-from collections import Counter
 
 import networkx as nx
 import numpy as np
@@ -10,22 +9,8 @@ import scipy.sparse.csgraph
 import wg_dask as wg
 from tests.algorithms.references import awkward_pair, column
 from tests.support import computed, skewed_edges
-from wg_kernels.compiler.kernel import Kernel
 
 pytestmark = pytest.mark.usefixtures("device")
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """How often each kernel is launched, and under ``work`` the elements that all of them were given."""
-    seen, launch = Counter(), Kernel.__call__
-
-    def counted(kernel, target, count, *arguments, **options):
-        seen.update({kernel.function.__name__: 1, "work": max(count, options.get("work", 0))})
-        launch(kernel, target, count, *arguments, **options)
-
-    monkeypatch.setattr(Kernel, "__call__", counted)
-    return seen
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2, 10**20])

@@ -34,7 +34,7 @@ def step_rows(table: View, states: View | None, ids: Any, gradients: Any, step: 
         return
     shard, state = _shards(table, states, 0)
     attempt = shortcuts.attempt_to_write(step.rule, ids, gradients, table.row_shape)
-    with shard.lock:
+    with shard.lock, (state or shard).lock:
         if attempt and shortcuts.take(attempt, shard, state, (np.uint64(shard.steps), *step[1:])):
             shard.steps += 1
             return

@@ -113,9 +113,12 @@ class _Cupy(Kind):
 
 
 class _Torch(Kind):
-    def __init__(self) -> None:
+    def __init__(self, device: Any = "cpu") -> None:
         self.torch = sys.modules["torch"]
-        self.theirs = functools.cache(lambda dtype: getattr(self.torch, dtype.name))
+        # Naming a dtype and a device would take as long as the allocation does.
+        self.maker = functools.cache(
+            lambda dtype: self.torch.empty(0, dtype=getattr(self.torch, dtype.name), device=device).new_empty
+        )
         self.ours = functools.cache(as_dtype)
 
     def take(self, value: Any) -> Array:
@@ -124,7 +127,7 @@ class _Torch(Kind):
         return value.numpy(force=True)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
-        result = self.torch.empty(shape, dtype=self.theirs(dtype), device="cpu")
+        result = self.maker(dtype)(*shape or [()])
         return result, (dtype, shape, result.data_ptr(), self.take(result))
 
     def give(self, array: Array) -> Any:
@@ -143,7 +146,7 @@ class _TorchCuda(_Torch):
     on_gpu = True
 
     def __init__(self, index: int) -> None:
-        super().__init__()
+        super().__init__(f"cuda:{index}")
         self.index, self.device, self.cupy = index, self.torch.device("cuda", index), get_target("gpu").xp
         self._aside: Any = None
         if index != (ours := get_target("gpu").device):
@@ -162,7 +165,7 @@ class _TorchCuda(_Torch):
         return self.cupy.ndarray(tuple(value.shape), dtype, self._pointer(value), strides)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
-        result = self.torch.empty(shape, dtype=self.theirs(dtype), device=self.device)
+        result = self.maker(dtype)(*shape or [()])
         return result, (dtype, shape, result.data_ptr(), None)
 
     def give(self, array: Array) -> Any:

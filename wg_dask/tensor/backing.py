@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
+import functools
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,23 @@ ORDERED_FROM = 1 << 11
 
 def blank(target: Target, count: int, row_bytes: int) -> Rows:
     return Rows(target.xp.empty(count * row_bytes, np.uint8), count, row_bytes, BYTES, row_bytes)
+
+
+def _in_order(target: Target, count: int, ids: Array, partners: Array) -> tuple[Array, Array]:
+    return (ids, partners) if len(ids) <= ORDERED_FROM else in_order(target, ids, count, partners)
+
+
+def read_across(
+    target: Target, count: int, ids: Array, out: Rows, writes: Array, fault: Array, fetch: Callable[..., None]
+) -> None:
+    """Fill ``out`` from ``count`` rows beyond the link, which ``fetch(reads, writes)`` brings over."""
+    if writes is not None or len(ids) <= ORDERED_FROM:
+        return fetch(*_in_order(target, count, ids, writes))
+    # A GPU caches nothing that crosses the link, so a row that repeats is fetched once and then copied.
+    groups = Groups(target, size_class(len(ids)))
+    own, copied = groups.repeats(ids, count, unused(target, np.int32) if fault is None else fault)
+    fetch(*_in_order(target, count, ids, own))
+    move(target, out._replace(count=groups.capacity), out, groups.leaders, copied)
 
 
 class Backing(abc.ABC):
@@ -151,14 +169,9 @@ class Memory(HostBacking):
     def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
         if self.suits(target):
             move(target, self._rows, out, ids, writes, fault)
-        elif self._mapped and writes is None and len(ids) > ORDERED_FROM:
-            # A GPU caches nothing that crosses the link, so a row that repeats is fetched once and then copied.
-            groups = Groups(target, size_class(len(ids)))
-            own, copied = groups.repeats(ids, self.count, unused(target, np.int32) if fault is None else fault)
-            self.read(target, ids, out, own, fault)
-            move(target, out._replace(count=groups.capacity), out, groups.leaders, copied)
         elif self._mapped:
-            move(target, self._mapped, out, *self._in_order(target, ids, writes), fault, far=True)
+            fetch = functools.partial(move, target, self._mapped, out, fault=fault, far=True)
+            read_across(target, self.count, ids, out, writes, fault, fetch)
         else:
             super().read(target, ids, out, writes)
 
@@ -173,13 +186,10 @@ class Memory(HostBacking):
         if self.suits(target):
             move(target, source, self._rows, reads, ids)
         elif self._mapped:
-            ids, reads = self._in_order(target, ids, reads)
+            ids, reads = _in_order(target, self.count, ids, reads)
             move(target, source, self._mapped, reads, ids, far=True)
         else:
             super().write(target, ids, source, reads)
-
-    def _in_order(self, target: Target, ids: Array, partners: Array) -> tuple[Array, Array]:
-        return (ids, partners) if len(ids) <= ORDERED_FROM else in_order(target, ids, self.count, partners)
 
     def read_here(self, ids: Array, out: Rows, writes: Array = None) -> None:
         self.read(machine.cpu(), ids, out, writes)

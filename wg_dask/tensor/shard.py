@@ -1,10 +1,11 @@
 """A run of a tensor's rows in the process that owns them: every read and write of them ends here."""
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from wg_dask.ops.interchange import as_bytes
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import Settings
 from wg_dask.runtime.errors import ArgumentError, ClosedError, DataError, StaleError
-from wg_dask.runtime.store import DEVICE, DISK
+from wg_dask.runtime.store import DEVICE, DISK, HOST
 from wg_dask.tensor.backing import Backing, Memory, blank
 from wg_dask.tensor.description import Description, Window, codec_of
 from wg_dask.tensor.disk import Disk
+from wg_dask.tensor.scaled import Scaled, has_room_for_scales
 from wg_dask.tensor.shortcuts import Attempt, leaving
 from wg_dask.tensor.values import check_ids, converted, moved, rows_of
 from wg_dask.tensor.workspace import allocating, workspace_of
@@ -66,8 +68,9 @@ class Shard:
         self.backings = 0
         """How many have been replaced."""
         with self.target.selected(), self.allocating(self.target):
-            flag, self.faulted = self.target.flags(1)
-            self._faults = {"cpu": self.faulted, self.target.name: flag}
+            flag, seen = self.target.flags(1)
+            self._faults = {"cpu": seen, self.target.name: flag}
+            self.faulted = seen.data
             self._backing = self._open(content)
             self.target.wait()
 
@@ -78,6 +81,8 @@ class Shard:
             return Memory(content)
         if self.location == DISK:
             return Disk(self.description.rows, self.row_bytes, content)
+        if self.location == HOST and self.codec.header and has_room_for_scales(self.settings, self.description.rows):
+            return Scaled(self.target, self.description.rows, self.row_bytes, self.codec)
         return Memory.zeros(self.target, self.location, self.description.rows, self.row_bytes)
 
     def __enter__(self) -> Backing:
@@ -175,15 +180,24 @@ class Shard:
                 with leaving(attempt, self, target, near, [ids, out.data]):
                     move(target, near, out, ids, None, self.fault(target))
                 return self.raise_on_fault(target, ids, near.count)
-            is_plain = out.codec is self.codec and (window.rows, window.width) == (backing.count, self.width)
-            if in_place and is_plain and self._keeps_scratch(len(ids)) and backing.reads_by_kernels(target):
+            is_whole = in_place and (window.rows, window.width) == (backing.count, self.width)
+            if is_whole and self._keeps_scratch(len(ids)) and (read := self._kernel_read(backing, target, ids, out)):
                 with self.allocating(target), leaving(attempt, self, target, None, [ids, out.data]):
-                    backing.read(target, ids, out.columns(BYTES, self.row_bytes), None, self.fault(target))
+                    read(fault=self.fault(target))
                 return self.raise_on_fault(target, ids, backing.count)
             self.check(ids, window.rows)
             for start, stop in self.tiles(target, len(ids), out.stride):
                 with _filled_on(target, out.between(start, stop)) as rows:
                     self._read(backing, target, window, _absolute(target, ids[start:stop], window), rows)
+
+    def _kernel_read(self, backing: Backing, target: Target, ids: Array, out: Rows) -> Callable[..., None] | None:
+        """What fills whole rows by kernels alone, given a ``fault``, if anything does."""
+        if out.codec is self.codec:
+            stored = out.columns(BYTES, self.row_bytes)
+            return functools.partial(backing.read, target, ids, stored) if backing.reads_by_kernels(target) else None
+        if isinstance(backing, Scaled) and backing.expands(target):
+            return functools.partial(backing.read_expanded, target, ids, out)
+        return None
 
     def gather_stored(self, ids: Array, out: Rows) -> None:
         self.gather(Window(0, self.description.rows, 0, self.width), ids, out.columns(self.codec, self.width))

@@ -52,12 +52,11 @@ class _Shortcut(NamedTuple):
 
 
 def take(attempt: Attempt, shard: "Shard", other: "Shard | None" = None, scalars: Sequence[Any] = ()) -> bool:
-    """Say whether a shortcut did the job. If not, nothing has been written."""
+    """Say whether a shortcut did the job. If not, nothing has been written. The caller has locked any ``other``."""
     label, kind, operands, writes = attempt
     count = operands[0][1][0]
-    keeper = other or shard
-    with shard.lock, keeper.lock:
-        found = keeper.kept.get(label)
+    with shard.lock:
+        found = (other or shard).kept.get(label)
         if found is None:
             return False
         tape, backings, start, stop, row_bytes = found

@@ -72,9 +72,16 @@ def _decode_int8(array: Array, row: Int, column: Int) -> Any:
 
 
 @helper
+def signed_bits(word: Int, start: Int, bits: Int) -> Any:
+    """The integer that so many of a word's bits hold in two's complement, as a float32."""
+    sign = 1 << (bits - 1)
+    return np.float32(np.int32((((word >> start) & (2 * sign - 1)) ^ sign) - sign))
+
+
+@helper
 def _decode_int4(array: Array, row: Int, column: Int) -> Any:
-    nibble = (np.int64(array[np.uint64(row + SCALE_BYTES + (column >> 1))]) >> ((column & 1) << 2)) & 15
-    return np.float32(np.int32((nibble ^ 8) - 8)) * _scale(array, row)
+    pair = np.int64(array[np.uint64(row + SCALE_BYTES + (column >> 1))])
+    return signed_bits(pair, (column & 1) << 2, 4) * _scale(array, row)
 
 
 @helper

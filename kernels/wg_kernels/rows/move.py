@@ -16,6 +16,8 @@ PADDING = -1
 ELSEWHERE = -2
 LANE_MOVES = 4
 """The words that each lane has in flight, in a row that is wide enough."""
+LINE_BYTES = 128
+"""What a row's lanes should move at once, at the least."""
 
 
 class Rows(NamedTuple):
@@ -128,8 +130,9 @@ def move(
     if codec is out_codec:
         size = codec.bits >> 3
         mover, width, column, out_column = _move, width * size, column * size, out_column * size
-        words = width // (16 if width % 16 == 0 else 4)
-        lanes = lanes_for(words if far else words // LANE_MOVES)
+        word = 4 if (width | stride | column | out_stride | out_column) % 16 else 16
+        words = width // word
+        lanes = lanes_for(words if far else min(words, max(words // LANE_MOVES, LINE_BYTES // word)))
     else:
         mover, lanes = _converter(codec, out_codec), lanes_for(width >> 1)
         data, stride = data.view(codec.element), stride // codec.element.itemsize
