@@ -13,8 +13,12 @@ import numpy as np
 from wg_dask.runtime.errors import ArgumentError, DTypeError
 from wg_kernels.language import Array
 from wg_kernels.targets import get_target
-from wg_kernels.targets.base import Operand, address_of, to_numpy
+from wg_kernels.targets.base import address_of, to_numpy
 
+Operand = tuple[Any, tuple[int, ...], int, Any]
+"""A contiguous array's dtype, shape and address, and what a tape takes for it."""
+Play = Callable[[int, Sequence[Any], int], bool]
+"""As a tape: given a count, the arrays and a stream, it says whether it did the job."""
 BYTE = np.dtype(np.uint8)
 _ID_TYPES = {np.dtype(np.int32), np.dtype(np.int64)}
 
@@ -74,7 +78,25 @@ class Kind:
         if not hasattr(value, "shape"):
             return None
         array = self.take(value)
-        return (array.dtype, array.shape, address_of(array), array) if array.flags.c_contiguous else None
+        at = address_of(array)
+        return (array.dtype, array.shape, at, at if self.on_gpu else array) if array.flags.c_contiguous else None
+
+    def gatherer(self, of: Any, counts: range, given: Operand, rows: Operand, play: Play) -> Callable[[Any], Any]:
+        """A function from ids like those ``given`` to new rows like these, which ``play`` fills.
+
+        It gives None for ids of another type, dtype or count, or if that fails.
+        """
+        id_dtype, dtype, row_shape = given[0], rows[0], rows[1][1:]
+
+        def gather(ids: Any) -> Any:
+            first = type(ids) is of and kind_of(ids) is self and self.operand(ids)
+            if first and first[0] == id_dtype and len(first[1]) == 1 and first[1][0] in counts:
+                result, second = self.empty((*first[1], *row_shape), dtype)
+                if play(first[1][0], (first[3], second[3]), self.stream()):
+                    return result
+            return None
+
+        return gather
 
     def split(self, array: Any, sizes: Sequence[int]) -> Sequence[Any]:
         """Views of an array of this kind, of these sizes, which add up to its length on its last axis."""
@@ -103,7 +125,7 @@ class _Cupy(Kind):
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
         result = self.cupy.ndarray(shape, dtype)
-        return result, (dtype, shape, result.data.ptr, None)
+        return result, (dtype, shape, at := result.data.ptr, at)
 
     def give(self, array: Array) -> Any:
         return self.cupy.asarray(array)
@@ -166,7 +188,7 @@ class _TorchCuda(_Torch):
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Operand]:
         result = self.maker(dtype)(*shape or [()])
-        return result, (dtype, shape, result.data_ptr(), None)
+        return result, (dtype, shape, at := result.data_ptr(), at)
 
     def give(self, array: Array) -> Any:
         # A copy in PyTorch's own pool, which alone knows when that library's streams are done with it.
@@ -176,7 +198,21 @@ class _TorchCuda(_Torch):
         return result
 
     def operand(self, value: Any) -> Operand | None:
-        return (value.dtype, value.shape, value.data_ptr(), None) if value.is_contiguous() else None
+        return (value.dtype, value.shape, at := value.data_ptr(), at) if value.is_contiguous() else None
+
+    def gatherer(self, of: Any, counts: range, given: Operand, rows: Operand, play: Play) -> Callable[[Any], Any]:
+        id_dtype, index, empty, row_shape = given[0], self.index, self.maker(rows[0]), rows[1][1:]
+        stream_on = self.torch._C._cuda_getCurrentRawStream
+
+        def gather(ids: Any) -> Any:
+            is_alike = type(ids) is of and ids.dtype is id_dtype and ids.get_device() == index and ids.is_contiguous()
+            if is_alike and len(shape := ids.shape) == 1 and (count := shape[0]) in counts:
+                result = empty(count, *row_shape)
+                if play(count, (ids.data_ptr(), result.data_ptr()), stream_on(index)):
+                    return result
+            return None
+
+        return gather
 
     def stream(self) -> int:
         return self.torch._C._cuda_getCurrentRawStream(self.index)

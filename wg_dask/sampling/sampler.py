@@ -120,7 +120,7 @@ def _replay(
     count, stream, kept = seeds[1][0], kind.stream(), index.kept
     # Should this be interrupted, the scratch is left half used, and must not be used again.
     index.kept = {}
-    if not plan.draw(count, [seeds], [np.int64(count), key, np.int64(origin)], stream):
+    if not plan.draw(count, (seeds[3], np.int64(count), key, np.int64(origin)), stream):
         index.kept = kept
         return None
     tally = plan.hops.seen.tolist()
@@ -129,7 +129,7 @@ def _replay(
     items, size = _sizes(tally, index)
     data, out = kind.empty((size,), INT64)
     found: list[Sample] = []
-    plan.finish(items, [out], (), stream, lambda: found.append(Sample(data, tally, index.vertices, recipe.inward)))
+    plan.finish(items, out[3:], stream, lambda: found.append(Sample(data, tally, index.vertices, recipe.inward)))
     index.kept = kept
     return found[0]
 

@@ -99,7 +99,8 @@ class View:
         check_conversion(self.dtype, dtype, "dtype")
         return dtype
 
-    def gather(self, ids: Any, dtype: Any = None, versions: Versions = None) -> Any:
+    def gather(self, ids: Any, dtype: Any = None, versions: Versions = None, remember: Any = None) -> Any:
+        """``remember`` is called with a `Repeater`, if the gather has one."""
         kind, dtype = kind_of(ids), self.dtype if dtype is None else self.result_dtype(dtype)
         # Only a shard's owner knows its version.
         shard = None if versions and not self.whole.is_local else self.whole.reader()
@@ -112,6 +113,8 @@ class View:
             result, second = kind.empty((*first[1], *self.row_shape), dtype)
             attempt = shortcuts.attempt_at(self.window, kind, first, second, False)
             if shortcuts.take(attempt, shard):
+                if remember:
+                    remember(shortcuts.repeater(attempt, shard, ids))
                 return result
         given = kind.take(ids)
         if not attempt:

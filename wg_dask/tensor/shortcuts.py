@@ -5,15 +5,16 @@ that it cannot finish back to the long way.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wg_dask.ops.interchange import Kind, kind_of
+from wg_dask.ops.interchange import Kind, Operand, kind_of
 from wg_kernels.compiler.recording import Recording, size_class
 from wg_kernels.language import Array
 from wg_kernels.rows.move import Rows
 from wg_kernels.targets import Target
-from wg_kernels.targets.base import Operand, Tape, address_of
+from wg_kernels.targets.base import Tape, address_of
 
 if TYPE_CHECKING:
     from wg_dask.tensor.shard import Shard
@@ -26,6 +27,8 @@ Attempt = tuple[Any, Kind, tuple[Operand, Operand], bool]
 
 It is a plain tuple, since a small gather takes only microseconds.
 """
+Repeater = Callable[[], Callable[[Any], Any] | None]
+"""A weak reference to a kind's `gatherer`."""
 
 
 def attempt_at(what: Any, kind: Kind, ids: Operand, rows: Operand, writes: bool) -> Attempt:
@@ -64,10 +67,39 @@ def take(attempt: Attempt, shard: "Shard", other: "Shard | None" = None, scalars
             return False
         shard.faulted[0] = 0
         try:
-            return tape(count, operands, scalars, kind.stream()) and not shard.faulted[0]
+            return tape(count, (operands[0][3], operands[1][3], *scalars), kind.stream()) and not shard.faulted[0]
         finally:
             if writes:
                 shard.count_write(other)
+
+
+def repeater(attempt: Attempt, shard: "Shard", ids: Any) -> Repeater:
+    """The shortcut that a gather has just taken, for ids of the same type, with nothing left to look up.
+
+    Finding a shortcut takes a fifth of a small gather's time.
+    """
+    label, kind, operands, _ = attempt
+    with shard.lock:
+        if (found := shard.kept.get(label)) is None:
+            return no_repeater
+        # The shard keeps this function, which must not keep the shard.
+        tape, backings = found.tape, found.backings
+        owner, faulted, lock = weakref.ref(shard), shard.faulted, shard.lock
+
+        def play(count: int, arrays: Sequence[Any], stream: int) -> bool:
+            with lock:
+                faulted[0] = 0
+                is_current = (now := owner()) is not None and now.backings == backings
+                return is_current and tape(count, arrays, stream) and not faulted[0]
+
+        if (key := (label, type(ids))) not in shard.kept:
+            most = size_class(len(ids))
+            shard.kept[key] = kind.gatherer(type(ids), range(most // 2 + 1, most + 1), *operands, play)
+        return weakref.ref(shard.kept[key])
+
+
+def no_repeater() -> None:
+    return None
 
 
 @contextlib.contextmanager

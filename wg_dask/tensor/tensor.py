@@ -19,6 +19,7 @@ from wg_dask.tensor.card import table_card
 from wg_dask.tensor.collection import TableCollection
 from wg_dask.tensor.description import LAYOUTS, Description, narrow
 from wg_dask.tensor.parts import find_rows, write_part_sets
+from wg_dask.tensor.shortcuts import Repeater, no_repeater
 from wg_dask.tensor.sources import Files
 from wg_dask.tensor.whole import Placement
 
@@ -57,6 +58,7 @@ class Tensor(TableCollection):
         if not isinstance(view, View):
             raise ArgumentError("make a tensor with Tensor.zeros, from_array, from_files or open")
         self._view, self._root = view, root
+        self._repeater: Repeater = no_repeater
 
     @classmethod
     def zeros(
@@ -172,9 +174,14 @@ class Tensor(TableCollection):
 
         Id -1 gives a row of zeros. ``dtype`` converts within floats or within integers.
         """
+        if dtype is None and (again := self._repeater()) and (rows := again(ids)) is not None:
+            return rows
         if hasattr(ids, "__dask_graph__"):
             return lazy.gather_lazily(self._view, ids, dtype)
-        return self._view.gather(ids, dtype)
+        return self._view.gather(ids, dtype, remember=self._remember if dtype is None else None)
+
+    def _remember(self, repeater: Repeater) -> None:
+        self._repeater = repeater
 
     def scatter(self, ids: Any, rows: Any) -> None:
         """Write a row for each id, now. Of repeated ids the last wins, -1 is dropped, and a bad one writes nothing."""

@@ -8,7 +8,7 @@ from wg_kernels.arrays import clear
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import kernel
 from wg_kernels.compiler.recording import scratch_for, size_class
-from wg_kernels.language import Array, In, Out, compare_swap, fetch_add, fetch_max, fresh, items
+from wg_kernels.language import Array, In, Out, compare_swap, fetch_add, fetch_max, items
 from wg_kernels.rows.move import PADDING
 from wg_kernels.targets import Target
 
@@ -39,9 +39,7 @@ def _claim(
         if row >= 0 and row < rows:
             slot = np.int64(draw(np.uint64(0), row) >> np.uint64(64 - bits))
             while leader < 0:
-                held = fresh(scratch, HEAD + reach + slot)
-                if held == 0:
-                    held = compare_swap(scratch, HEAD + reach + slot, 0, i + 1)
+                held = compare_swap(scratch, HEAD + reach + slot, 0, i + 1)
                 if held == 0:
                     leader = np.int64(i)
                 elif ids[held - 1] == row:

@@ -39,15 +39,12 @@ class Recorded(NamedTuple):
     work_per_item: int
 
 
-Operand = tuple[Any, tuple[int, ...], int, Any]
-"""A contiguous array's dtype, shape and address and, if it is on the host, the array."""
-
-
 class Tape(Protocol):
-    def __call__(
-        self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
-    ) -> bool:
-        """Play the launches on a CUDA stream, call any ``meanwhile``, wait for them, and say if they ran."""
+    def __call__(self, count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
+        """Play the launches on a CUDA stream, call any ``meanwhile``, wait for them, and say if they ran.
+
+        The ``variables`` are the arrays, each as its address if it is on a GPU, and then the scalars.
+        """
 
 
 class Target(abc.ABC):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wg_kernels.compiler import cache
 from wg_kernels.compiler.source import Dialect
 from wg_kernels.language import Array
-from wg_kernels.targets.base import Launch, Operand, Parameter, Recorded, Tape, Target, Variable, index_dtype, to_numpy
+from wg_kernels.targets.base import Launch, Parameter, Recorded, Tape, Target, Variable, index_dtype, to_numpy
 from wg_kernels.targets.threads import share_out
 
 WORK_PER_THREAD = 1 << 16
@@ -134,11 +134,9 @@ class Cpu(Target):
         return flags, flags
 
     def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
-        def play(
-            count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
-        ) -> bool:
+        def play(count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
             def value(place: int, dtype: np.dtype[Any]) -> Any:
-                return operands[place][3].reshape(-1).view(dtype) if place < arrays else scalars[place - arrays]
+                return variables[place].reshape(-1).view(dtype) if place < arrays else variables[place]
 
             for launch, fixed, arguments, lanes, work in launches:
                 given = tuple([value(*a) if type(a) is Variable else a for a in arguments])

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -11,14 +10,13 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from wg_kernels.targets.base import Operand, Recorded, Variable
+from wg_kernels.targets.base import Recorded, Variable
 from wg_kernels.targets.cuda_compiler import BLOCK_THREADS
 
 SLOT = 8
 GRAPH_FROM = 4
 Step = tuple[int, int | None, int, int]
 """A function, any fixed count, the lanes and the address of the parameters; or a CUDA graph, with no lanes."""
-_address_in = operator.itemgetter(2)
 
 
 class GpuTape:
@@ -57,12 +55,10 @@ class GpuTape:
             self._held.append(stream.end_capture())
         return self._held[-1].graphExec, None, 0, 0
 
-    def __call__(
-        self, count: int, operands: Sequence[Operand], scalars: Sequence[Any], stream: int, meanwhile: Any = None
-    ) -> bool:
+    def __call__(self, count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
         if driver.ctxGetCurrent() != self._context:
             return False
-        self._pack(count, *map(_address_in, operands), *scalars)
+        self._pack(count, *variables)
         try:
             _play(self._steps, count, stream)
             if meanwhile:
