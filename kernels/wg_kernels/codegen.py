@@ -93,6 +93,10 @@ class Writer:
 
     def __init__(self) -> None:
         self.arguments: list[Any] = []
+        self.streamed: dict[str, None] = {}
+        """The names of the arrays that are read at each element."""
+        self.gathers = False
+        """Whether any is read at an index that has to be worked out."""
         self._operands: list[tuple[str, bool]] = []
         self._holes: dict[str, list[str]] = {}
         self._lines: list[str] = []
@@ -155,7 +159,9 @@ class Writer:
             code = _spelling(term).format(*args, type=_type_name(term.dtype), bits=8 * term.dtype.itemsize)
             return self._define(term.dtype, code)
         if term.args[0] is ELEMENT:
-            return self._define(term.dtype, f"stream({self.operand(term.payload)}, element)")
+            self.streamed[array := self.operand(term.payload)] = None
+            return self._define(term.dtype, f"stream({array}, element)")
+        self.gathers |= bool(term.args[0].args)
         # An unsigned index spares Numba its test for counting from the end.
         return self._define(term.dtype, f"{self.operand(term.payload)}[np.uint64({args[0]})]")
 

@@ -10,13 +10,16 @@ from numpy.typing import DTypeLike
 
 from wg_kernels.codegen import Writer, bound
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.language import Array, In, items, lane, lane_bits, steps
+from wg_kernels.language import Array, In, is_serial, items, lane, lane_bits, steps
 from wg_kernels.pieces import Batch, Plan, plan_pieces
 from wg_kernels.reducers import Reducer, componentwise
 from wg_kernels.targets import Target
-from wg_kernels.terms import ELEMENT, Operand, Term, cast, gathers, load, scalar, variable
+from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar, variable
 
 NOTHING = componentwise((), ())
+STRIDE, SHORT = 4, 16
+AHEAD = 512
+"""How many elements ahead a CPU fetches what it reads in order. Among random reads its own prefetcher falls behind."""
 
 
 class Store(NamedTuple):
@@ -29,11 +32,13 @@ class Store(NamedTuple):
     """Instead of assigning: an atomic such as ``fetch_add``, for when elements share a place."""
 
 
-def hole(*variables: Any) -> None:
-    """A statement that generated code replaces. Its arguments show what that code may use."""
+def hole(*variables: Any) -> Any:
+    """A statement or a condition that generated code replaces. Its arguments show what that code may use."""
 
 
-start = absorb = merge_lanes = resume = commit = hole
+start = absorb = look_ahead = set_aside = commit = gathers = reduces = hole
+# Each of the first three fetches another state, which the last takes in.
+recall = ask_lane = resume = merge = hole
 
 
 @kernel
@@ -50,20 +55,46 @@ def fold_pieces(
     for piece in items():
         segment = np.int64(segments[piece])
         first = starts[piece] + lane()
-        is_light = False
         start()
-        # A counted loop, which the compilers can unroll.
-        for step in steps((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits(), is_light):
-            element = first + (step << lane_bits())
-            absorb(segment, element)
+        if is_serial() and gathers():
+            stop = first + sizes[piece]
+            at = first + (sizes[piece] & (STRIDE - 1))
+            for element in range(first, at):
+                absorb(segment, element)
+            while at < stop:
+                look_ahead(at)
+                # A stride is folded by itself, so that it need not wait for the one before.
+                set_aside()
+                for step in range(STRIDE):
+                    element = at + step
+                    absorb(segment, element)
+                recall()
+                merge()
+                at += STRIDE
+        elif is_serial() and reduces():
+            at = first
+            look_ahead(at)
+            # Short pieces would mispredict the branches that pick among a vectorised loop's versions.
+            at += sizes[piece] & (SHORT - 1)
+            for element in range(first, at):
+                absorb(segment, element)
+            for element in range(at, first + sizes[piece]):
+                absorb(segment, element)
+        else:
+            # A counted loop, which the compilers can unroll.
+            for step in steps((sizes[piece] - lane() + (1 << lane_bits()) - 1) >> lane_bits()):
+                element = first + (step << lane_bits())
+                absorb(segment, element)
         for level in range(lane_bits()):
-            merge_lanes(level)
+            ask_lane(level)
+            merge()
         if lane() == 0:
             place = np.uint64(piece if spilling else segment)
             if placing:
                 place = np.uint64(places[place])
             if resuming:
                 resume(place)
+                merge()
             commit(place)
 
 
@@ -83,27 +114,40 @@ class Fold:
         writer = Writer()
         outputs = [writer.operand(nth(i, v.dtype), written=True) for i, v in enumerate(reducer.identity)]
         stored = [writer.operand(store.array, written=True) for store in stores]
-        state = [variable(f"s{i}", v.dtype) for i, v in enumerate(reducer.identity)]
-        other = [variable(f"o{i}", v.dtype) for i, v in enumerate(reducer.identity)]
+        state, other, earlier = (
+            [variable(f"{letter}{i}", v.dtype) for i, v in enumerate(reducer.identity)] for letter in "soe"
+        )
+        identity = [scalar(v, v.dtype) for v in reducer.identity]
 
-        def merge_with(sources: Sequence[str]) -> None:
+        def fetch(sources: Sequence[str]) -> None:
             for term, source in zip(other, sources, strict=True):
                 writer.line(f"{term.payload} = {source}")
-            writer.assign(state, reducer.combine(state, other))
 
         writer.hole("start")
-        writer.assign(state, [scalar(v, v.dtype) for v in reducer.identity])
-        writer.line(f"is_light = {not (stores or gathers([*values, *guards]))}")
+        writer.assign(state, identity)
         writer.hole("absorb")
         writer.guard(guards)
         writes = [(writer.value(cast(s.at, np.uint64)), writer.value(cast(s.value, s.array.dtype))) for s in stores]
-        merge_with([writer.value(cast(value, s.dtype)) for value, s in zip(values, state, strict=True)])
+        fetch([writer.value(cast(value, s.dtype)) for value, s in zip(values, state, strict=True)])
+        writer.assign(state, merged := reducer.combine(state, other))
         for store, array, (at, value) in zip(stores, stored, writes, strict=True):
             writer.line(f"{store.update}({array}, {at}, {value})" if store.update else f"{array}[{at}] = {value}")
-        writer.hole("merge_lanes")
-        merge_with([f"exchange({s.payload}, 1 << level)" for s in state])
+        for name, holds in {"gathers": writer.gathers, "reduces": bool(state) and not stores}.items():
+            writer.hole(name)
+            writer.line(str(holds))
+        writer.hole("look_ahead")
+        for array in writer.streamed:
+            writer.line(f"prefetch({array}, at + {AHEAD})")
+        writer.hole("set_aside")
+        writer.assign([*earlier, *state], [*state, *identity])
+        writer.hole("recall")
+        fetch([e.payload for e in earlier])
+        writer.hole("ask_lane")
+        fetch([f"exchange({s.payload}, 1 << level)" for s in state])
         writer.hole("resume")
-        merge_with([f"{output}[place]" for output in outputs])
+        fetch([f"{output}[place]" for output in outputs])
+        writer.hole("merge")
+        writer.assign(state, merged)
         writer.hole("commit")
         for output, s in zip(outputs, state, strict=True):
             writer.line(f"{output}[place] = {s.payload}")

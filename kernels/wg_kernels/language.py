@@ -45,8 +45,13 @@ def item_count() -> int:
     return _only_in_kernels()
 
 
-def steps(count: int, is_light: bool) -> Iterable[int]:
-    """``range(count)`` for a hot loop with no ``break``, unrolled as suits the target and the body's weight."""
+def is_serial() -> bool:
+    """Whether a thread has one lane and takes item after item, so that it must look ahead to hide a wait for memory."""
+    return _only_in_kernels()
+
+
+def steps(count: int) -> Iterable[int]:
+    """``range(count)`` for a kernel's hot loop, unrolled as suits the target."""
     return _only_in_kernels()
 
 

@@ -1,7 +1,7 @@
 """Typed scalar formulas over arrays, which ``codegen`` turns into the statements of a kernel."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,18 +57,6 @@ def scalar(value: Any, dtype: DTypeLike) -> Term:
 
 def load(array: "Array | Operand", index: Term) -> Term:
     return Term("load", array.dtype, (index,), array)
-
-
-def gathers(terms: Iterable[Term]) -> bool:
-    """Whether any of them loads from an index that has to be worked out."""
-    seen, left = set(), list(terms)
-    while left:
-        if (term := left.pop()) not in seen:
-            if term.op == "load" and term.args[0].args:
-                return True
-            seen.add(term)
-            left += term.args
-    return False
 
 
 def offset(index: Term, amount: int) -> Term:

@@ -56,7 +56,7 @@ def run(suite, device):
 
 def shortfalls(text):
     """Each row that has a goal, with the share of it that was reached, worst first."""
-    rows = re.findall(r"^\| (.*?) \| .*? \| (.*?) \| .*? \| ([\d.]+) \| [\d.]+ / ([\d.]+) \|", text, re.MULTILINE)
+    rows = re.findall(r"^\| (.*?) \| .*? \| (.*?) \| .*? \| ([\d.]+) \| [\d.-]+ / ([\d.]+) \|", text, re.MULTILINE)
     return sorted((float(ratio) / float(goal), f"{work}, against {peer}") for work, peer, ratio, goal in rows)
 
 

@@ -71,10 +71,13 @@ class Report:
 
     def row(self, work, peer, ours, theirs, floor=None, goal=None, note=""):
         ratio = theirs / ours
-        verdict = "" if floor is None else "BELOW FLOOR" if ratio < floor else "goal" if ratio >= goal else "floor"
+        verdict = (
+            "BELOW FLOOR" if floor and ratio < floor else "goal" if goal and ratio >= goal else "floor" if floor else ""
+        )
         self.missed += verdict == "BELOW FLOOR"
         figures = {"work": work, "ms": ms(ours), "peer": peer, "peer ms": ms(theirs), "ratio": f"{ratio:.2f}"}
-        show(figures | {"floor / goal": verdict and f"{floor} / {goal}", "reached": verdict, "note": note})
+        targets = f"{floor or '-'} / {goal or '-'}" if floor or goal else ""
+        show(figures | {"floor / goal": targets, "reached": verdict, "note": note})
 
 
 def same_sums(results):

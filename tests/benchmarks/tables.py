@@ -12,7 +12,7 @@ import cupy
 import torch
 
 import wg_dask as wg
-from tests.benchmarks.harness import Report, race, timed
+from tests.benchmarks.harness import Report, ms, race, timed
 from tests.benchmarks.wholegraph import connect, id_batch
 
 ROWS, DIM, MILLION = 20_000_000, 128, 1 << 20
@@ -53,7 +53,8 @@ def gather(label, ours, peers, size, zipf=False, targets=(), warm=0, check=same_
     times, _ = race(calls, check, repeats(size), wait)
     best = min(peers, key=times.get)
     notes = [f"{2 * size * ours.table.nbytes / len(ours) / times['ours'] / 1e9:.0f} GB/s read plus written"]
-    notes += [f"hit rate {ours.cache_stats().hit_rate:.3f}, {times}"] * bool(ours.cache)
+    notes += [f"hit rate {ours.cache_stats().hit_rate:.3f}"] * bool(ours.cache)
+    notes += [f"{name} takes {ms(times[name])} ms" for name in peers if name != best]
     report.row(
         f"gather {label}, {size:,} {'Zipf' if zipf else 'uniform'} ids",
         best,
@@ -62,6 +63,7 @@ def gather(label, ours, peers, size, zipf=False, targets=(), warm=0, check=same_
         *targets,
         note="; ".join(notes),
     )
+    return times["ours"]
 
 
 def scatter(label, ours, peer, size, targets=()):
@@ -117,9 +119,13 @@ def device():
     a = torch.rand(1 << 28, device="cuda")
     b = torch.empty_like(a)
     copy = statistics.median(timed(lambda: b.copy_(a), wait)[0] for _ in range(9))
-    print(f"device copy: {2 * a.nbytes / copy / 1e9:.0f} GB/s read plus written")
-    for size, goal in ((1024, 1.5), (65536, 1.5), (MILLION, 1.2)):
-        gather("from the device", ours, {"WholeGraph": peer}, size, targets=(0.9, goal))
+    for size, goal in ((1024, 1.5), (65536, 1.5), (MILLION, None)):
+        seconds = gather("from the device", ours, {"WholeGraph": peer}, size, targets=(0.9, goal))
+    rate = f"the copy moves {2 * a.nbytes / copy / 1e9:.0f} GB/s read plus written"
+    same_bytes = copy * MILLION * DIM / len(a)
+    report.row(
+        f"gather from the device, {MILLION:,} uniform ids", "a plain copy", seconds, same_bytes, None, 0.85, rate
+    )
     for size in (1024, 65536, MILLION):
         scatter("to the device", ours, peer, size, (0.6, 1) if size == MILLION else ())
     for size, zipf, *targets in [

@@ -29,13 +29,11 @@ class Dialect:
     """The expression that replaces each call of some primitives, in which ``{0}`` is the first argument."""
     reserved: str = ""
     """A pattern of the names that Python allows and the target does not."""
-    stretches: tuple[str, ...] = ("steps({0})",)
-    """The ranges that a loop over ``steps({0}, {1})`` runs through in turn, each with a copy of its body."""
 
 
 @dataclass(frozen=True)
 class Filling:
-    """Generated code for a template: what its ``*operands`` and its hole statements become."""
+    """Generated code for a template: what its ``*operands`` and its holes, statements or conditions, become."""
 
     operands: tuple[tuple[str, bool], ...] = ()
     """Each operand's name, and whether the kernel writes to it."""
@@ -123,10 +121,6 @@ def _called_name(node: ast.AST) -> str:
     return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
 
 
-def _expanded(macro: str, call: ast.Call) -> ast.expr:
-    return ast.parse(macro.format(*(f"({ast.unparse(a)})" for a in call.args)), mode="eval").body
-
-
 class _Specialiser(ast.NodeTransformer):
     def __init__(self, holes: Mapping[str, str], dialect: Dialect) -> None:
         self.holes, self.dialect = holes, dialect
@@ -136,15 +130,25 @@ class _Specialiser(ast.NodeTransformer):
         return self.generic_visit(node) if code is None else ast.parse(code or "pass").body
 
     def visit_Call(self, node: ast.Call) -> Any:
-        macro = self.dialect.macros.get(_called_name(node))
+        macro = self.dialect.macros.get(name := _called_name(node)) or self.holes.get(name)
         self.generic_visit(node)
-        return node if macro is None else _expanded(macro, node)
+        if macro is None:
+            return node
+        return ast.parse(macro.format(*(f"({ast.unparse(a)})" for a in node.args)), mode="eval").body
+
+    def visit_If(self, node: ast.If) -> Any:
+        """A branch that macros or holes rule out is dropped, which spares compiling it."""
+        self.generic_visit(node)
+        is_and = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+        for test in node.test.values if is_and else [node.test]:  # type: ignore[attr-defined]
+            if not isinstance(test, ast.Constant):
+                return node
+            if not test.value:
+                return node.orelse or ast.Pass()
+        return node.body
 
     def visit_For(self, node: ast.For) -> Any:
         self.generic_visit(node)
-        if isinstance(node.iter, ast.Call) and _called_name(node.iter) == "steps":
-            ranges = (_expanded(stretch, node.iter) for stretch in self.dialect.stretches)
-            return [ast.copy_location(ast.For(node.target, one, node.body, []), node) for one in ranges]
         if _called_name(node.iter) != "items":
             return node
         loop = ast.parse(self.dialect.loop.replace("ITEM", ast.unparse(node.target)))

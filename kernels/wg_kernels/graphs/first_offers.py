@@ -64,6 +64,7 @@ def push_unseen(
             shift = offsets[np.uint64(origin + 1)] - ends[np.uint64(i)] - base
             row_stop = min(ends[np.uint64(i)], stop)
             for element in range(at + shift, row_stop + shift):
+                prefetch(indices, element + 256)
                 goal = np.int64(stream(indices, element))
                 word = np.uint64(thread * words + (goal >> 6))
                 if seen[word] & (1 << (goal & 63)) == 0:

@@ -52,7 +52,6 @@ class Walk:
         self._listed = False
         """Whether the queue holds all that wait."""
         self._standing: Array | None = None
-        self._ahead = offers.ROWS_AHEAD[target.name]
         self._seen = nothing_seen(len(values)) if rule == "first" and target.name == "cpu" else None
 
     def next_step(self, in_order: bool) -> Step | None:
@@ -114,7 +113,7 @@ class Walk:
             push_first(self.target, code, inputs, self._seen, high - low, *arcs, *tile, *state)
         else:
             launch, chunks = code.launcher(offers.push, inputs), -(-(high - low) // CHUNK)
-            arguments = *arcs, self._listed, self._ahead, *tile, *self._state
+            arguments = *arcs, self._listed, *tile, *self._state
             launch(self.target, chunks, *arguments, lanes=32, work=high - low)
 
     def crawl(self, code: Code, inputs: Any, indices: Array, base: int) -> None:
@@ -132,7 +131,7 @@ class Walk:
         """Take a step through one tile of the reversed arcs."""
         launch = code.launcher(offers.pull, inputs)
         for _, work, *pieces in plan.batches:
-            tile = *pieces, rows, indices, reached, self._ahead
+            tile = *pieces, rows, indices, reached
             launch(self.target, len(pieces[0]), *tile, self.values, self.waiting, self.bound, work=work)
 
     @property

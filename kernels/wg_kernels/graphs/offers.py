@@ -25,6 +25,7 @@ from wg_kernels.language import (
     float_of,
     fresh,
     helper,
+    is_serial,
     item_count,
     items,
     lane,
@@ -41,8 +42,7 @@ CHUNK = 1024
 CRAWL_VERTICES = 1 << 12
 CRAWL_LEVELS = 1 << 16
 """A crawl returns after so many, which lets Ctrl-C through."""
-ROWS_AHEAD = {"cpu": 8, "gpu": 0}
-"""How far ahead a thread fetches rows. A GPU has other warps to run meanwhile."""
+ROWS_AHEAD = 8
 
 ORIGIN, GOAL = (cast(variable(name, np.int64), np.int32) for name in ("origin", "goal"))
 
@@ -136,7 +136,6 @@ def push(
     low: int,
     high: int,
     listing: bool,
-    ahead: int,
     offsets: In[np.int64],
     base: int,
     indices: In[np.int32],
@@ -155,10 +154,10 @@ def push(
         i = 0
         while at < stop:
             i = first_above(ends, i, count, at)
-            if ahead > 0 and i + 2 * ahead < count:
-                prefetch(offsets, np.int64(frontier[i + 2 * ahead]))
-                prefetch(values, np.int64(frontier[i + ahead]))
-                prefetch(indices, offsets[frontier[i + ahead]] - base)
+            if is_serial() and i + 2 * ROWS_AHEAD < count:
+                prefetch(offsets, np.int64(frontier[i + 2 * ROWS_AHEAD]))
+                prefetch(values, np.int64(frontier[i + ROWS_AHEAD]))
+                prefetch(indices, offsets[frontier[i + ROWS_AHEAD]] - base)
             origin = np.int64(frontier[i])
             held = fresh(values, origin)
             shift = offsets[origin + 1] - ends[i] - base
@@ -181,7 +180,6 @@ def pull(
     rows: In[np.int32],
     indices: In[np.int32],
     reached: In[np.bool_],
-    ahead: int,
     values: Out[np.int64],
     waiting: Out[np.int32],
     bound: int,
@@ -189,9 +187,9 @@ def pull(
 ) -> None:
     """Each vertex that has not been reached takes the first offer in its row of origins."""
     for piece in items():
-        if ahead > 0 and piece + ahead < item_count():
+        if is_serial() and piece + ROWS_AHEAD < item_count():
             # A row that will be skipped asks for the first line again, which takes no branch.
-            prefetch(indices, starts[piece + ahead] * np.int64(not reached[rows[segments[piece + ahead]]]))
+            prefetch(indices, starts[piece + ROWS_AHEAD] * np.int64(not reached[rows[segments[piece + ROWS_AHEAD]]]))
         goal = np.int64(rows[segments[piece]])
         if not reached[goal]:
             for element in range(starts[piece], starts[piece] + sizes[piece]):

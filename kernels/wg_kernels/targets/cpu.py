@@ -35,13 +35,14 @@ class Cpu(Target):
         primitives = Path(__file__).with_name("cpu_primitives.py").read_text()
         self.dialect = Dialect(
             header=f"# primitives {cache.digest(primitives)}\n"
-            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *",
+            "import numpy as np\nfrom wg_kernels.targets.cpu_primitives import *\nsteps = range",
             helper_decorator="@inner",
             parameters=("_first", "_count", "_block", "_stride", "_replica"),
             loop="for _start in range(_first, _count, _stride):\n"
             "    for ITEM in range(_start, min(_start + _block, _count)): pass",
             macros={
                 "item_count": "_count",
+                "is_serial": "True",
                 "lane": "0",
                 "lane_bits": "0",
                 "replica": "_replica",
@@ -49,8 +50,6 @@ class Cpu(Target):
                 "broadcast": "{0}",
                 "sync_lanes": "None",
             },
-            # Short rows would mispredict the branches that pick among a vectorised loop's versions.
-            stretches=("range({0} & 15 * {1})", "range({0} & 15 * {1}, {0})"),
         )
 
     def compile(self, name: str, text: str, parameters: tuple[Parameter, ...]) -> Launch:

@@ -187,6 +187,7 @@ DIALECT = Dialect(
     macros={
         "abs": "np.absolute({0})",
         "lane": "np.int64(jit.threadIdx.x) & ((1 << _lane_bits) - 1)",
+        "is_serial": "False",
         "item_count": "_count",
         "lane_bits": "_lane_bits",
         "replica": "np.int64(jit.blockIdx.x % np.uint32(_replicas))",
