@@ -1,6 +1,5 @@
 """Searches, peeling and components: their options, and the work that they do."""
 
-
 import networkx as nx
 import numpy as np
 import pytest
