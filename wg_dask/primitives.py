@@ -12,7 +12,7 @@ from wg_dask.graph import components, frontier, intersect, iteration, neighbor_k
 from wg_dask.graph import look_up as lookups
 from wg_dask.graph.arguments import check_iterations, check_number, origin_side
 from wg_dask.graph.arrange import MERGED
-from wg_dask.graph.expressions import ID, Aggregate, Expr, as_expr, check_sides, leaves, position, total, vertex
+from wg_dask.graph.expressions import ID, Aggregate, Expr, as_expr, check_sides, count, leaves, position, total, vertex
 from wg_dask.graph.graph import Graph, state_of
 from wg_dask.graph.state import GraphState
 from wg_dask.ops.types import describe, is_number
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 KINDS = {"biuf": "numbers", "biu": "whole numbers", "iu": "integers", "b": "booleans"}
-SCRATCH = "(scratch)"
+SCRATCH, VOTING = "(scratch)", "(voting)"
 
 
 def _dtype(g: GraphState, what: str, value: Any, kinds: str = "biuf") -> np.dtype[Any]:
@@ -225,12 +225,16 @@ def best_neighbor_key(
     state = state_of(g)
     _dtype(state, "key", vertex(key), "iu")
     _dtype(state, "weight", weight, "biu")
-    _dtype(state, "active", True if active is None else vertex(active), "b")
+    _dtype(state, "active", is_active := True if active is None else vertex(active), "b")
     scored = as_expr(score(as_expr(np.int64(0))))
     _dtype(state, "score", scored)
     if any(leaf.op == "edge" for leaf in leaves([scored])):
         raise DTypeError(f"score is for a key, not an edge, so it cannot be {scored!r}")
-    found = neighbor_keys.best_neighbor_key(lookups.with_positions(state, SCRATCH, key), SCRATCH, weight, score, active)
+    voters = lookups.with_positions(state, SCRATCH, key)
+    if state.mask is not None:
+        voters = per_vertex.reduce_per_vertex(voters, "src", **{VOTING: count()})
+        voters, active = vertex_maps.assign(voters, **{VOTING: (vertex(VOTING) > 0) & is_active}), VOTING
+    found = neighbor_keys.best_neighbor_key(voters, SCRATCH, weight, score, active)
     return Graph(state.with_property(neighbor_keys.BEST, found).with_property(neighbor_keys.MARGIN, found))
 
 

@@ -56,6 +56,18 @@ def test_the_best_key_is_that_of_a_groupby(npartitions):
         assert (best, margin) == (max(sorted(scores), key=scores.get), max(scores.values()) - scores[own])
 
 
+@pytest.mark.parametrize("active", [None, "on"])
+def test_a_vertex_whose_arcs_are_all_filtered_out_has_no_best_key(active, npartitions):
+    # Vertex 0 is a hub, whose row is tallied in another way.
+    edges = pd.DataFrame({"src": [0] * 40_000 + [1, 2, 2, 3], "dst": [3] * 40_000 + [3, 3, 1, 1]})
+    people = {"vertex": range(4), "team": [0, 1, 2, 3], "on": [True, True, True, False]}
+    g = wg.Graph.from_edges(edges, vertices=people, npartitions=npartitions).filter(wg.dst() != 3)
+    found = computed(p.best_neighbor_key(g, "team", active=active).vertices)
+    assert list(found) == [*people, "best", "margin"]
+    assert found["best"].tolist() == [-1, -1, 1, -1 if active else 1]
+    assert found["margin"].tolist() == [0, 0, 1, 0 if active else 1]
+
+
 def test_triangles_sum_the_edges_that_face_each_corner(npartitions):
     edges = skewed_edges(60, 700, skew=2).assign(weight=np.arange(700) % 9 - 3)
     g = wg.Graph.from_edges(edges, weight="weight", directed=False, duplicates="max", npartitions=npartitions)

@@ -80,8 +80,8 @@ def best_neighbor_key(
     The int32 property ``key`` holds positions. A vertex's candidates are its own key, and those at the far ends
     of its out-arcs. ``score`` is given the sum of the whole-number ``weight`` over the arcs to a candidate; in it,
     ``dst`` is the vertex that the candidate names. Ties go to the least. A vertex that has no arcs, or for which
-    the boolean property ``active`` is false, gets -1 and 0. With ``capped``, the caller vouches that no weight
-    is negative and no score exceeds its tally.
+    the boolean property ``active`` is false, gets -1 and 0. One whose arcs are all masked gets 0, and either -1 or
+    its own key. With ``capped``, the caller vouches that no weight is negative and no score exceeds its tally.
     """
     weight, scored = g.resolve(as_expr(weight)), g.resolve(as_expr(score(Expr("state", 0))))
     named = [g.properties[name] for name in (key, active) if name]
