@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import wg_dask as wg
-from wg_dask.cli.options import Command, load_graph, location, reader_options, runs_on_dask
+from wg_dask.cli.options import UNWEIGHTED, Command, checked_output, load_graph, location, reader_options, runs_on_dask
 from wg_dask.cli.results import Summary, highest, largest_groups, nearest, read_labels, show, typed_ids
 
 COMMANDS: list[click.Command] = []
@@ -24,7 +24,6 @@ def _sweeps(tol: float, max_iter: int) -> list[Option]:
     ]
 
 
-UNWEIGHTED = click.option("--unweighted", is_flag=True, help="Ignore the weights.")
 START = click.option("--start", metavar="ID", multiple=True, required=True, help="A source; repeat it for several.")
 RESOLUTION = _option("--resolution", 1.0, "Above 1 favours smaller communities.")
 SEARCH = [
@@ -40,21 +39,20 @@ def _algorithm(name: str, text: str, summary: Summary, *own_options: Option) -> 
     """Add the subcommand for ``wg.<name>``. Its own options are that function's arguments."""
 
     def run(edges: str, output: str | None, top: int, **options: Any) -> None:
-        from wg_dask.io.write import check_output, write_frame
+        from wg_dask.io.write import write_frame
 
         arguments = {name: options.pop(name) for name in own_names}
-        if output is not None:
-            check_output(location(output, options), [edges, options["vertices"]], options["storage_options"])
+        file = None if output is None else checked_output(output, [edges], options)
         g = load_graph(edges, options)
         if arguments.pop("unweighted", False):
             arguments["weight"] = None
         if "start" in arguments:
             arguments["source"] = typed_ids(g, arguments.pop("start"))
         result = getattr(wg, name)(g, **arguments)
-        if output is None:
+        if file is None:
             show(summary(result, top))
         else:
-            write_frame(result, location(output, options))
+            write_frame(result, file)
 
     command = reader_options(runs_on_dask(run))
     shared = len(command.__click_params__)  # type: ignore[attr-defined]

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from wg_dask.cli.options import load_graph, location, reader_options, runs_on_dask, storage_options
+from wg_dask.cli.options import load_graph, location, reader_options, remote_options, runs_on_dask, storage_options
 
 
 @click.command()
@@ -18,7 +18,7 @@ def build(edges: str, output: str, **options: Any) -> None:
 
     check_destination(location(output, options), KIND, VERSION)
     g = load_graph(edges, options)
-    g.save(output, options["storage_options"] if "://" in output else None)
+    g.save(output, remote_options(output, options))
     click.echo(f"saved {g.num_vertices:,} vertices and {g.num_edges:,} edges in {output}")
 
 

@@ -36,6 +36,7 @@ def _with(*decorators: Callable[[Command], Command]) -> Callable[[Command], Comm
 storage_options = click.option(
     "--storage-options", metavar="JSON", callback=_json_object, help="Passed to fsspec, for URLs."
 )
+UNWEIGHTED = click.option("--unweighted", is_flag=True, help="Ignore the weights.")
 reader_options = _with(
     click.argument("edges"),
     click.option("--source", metavar="COLUMN", callback=_column, help="The sources: a name, or a position from 0."),
@@ -89,16 +90,28 @@ def _connected(address: str | None) -> Iterator[None]:
         yield
 
 
+def remote_options(path: str, options: dict[str, Any]) -> Any:
+    """``--storage-options`` is for URLs, and a command may name local files too."""
+    return options["storage_options"] if "://" in path else None
+
+
 def location(path: str, options: dict[str, Any]) -> Any:
     from wg_dask.runtime.files import Location
 
-    return Location.of(path, options["storage_options"] if "://" in path else None)
+    return Location.of(path, remote_options(path, options))
+
+
+def checked_output(output: str, inputs: list[str | None], options: dict[str, Any]) -> Any:
+    from wg_dask.io.write import check_output
+
+    check_output(file := location(output, options), [*inputs, options["vertices"]], options["storage_options"])
+    return file
 
 
 def load_graph(edges: str, options: dict[str, Any]) -> "wg.Graph":
     from wg_dask.ops.saved_folder import is_saved
 
-    remote = options["storage_options"] if "://" in edges else None
+    remote = remote_options(edges, options)
     if not is_saved(location(edges, options)):
         arguments: dict[str, Any] = {**options, "storage_options": remote}
         return wg.read_edges(edges, **arguments)

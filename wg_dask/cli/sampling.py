@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import wg_dask as wg
-from wg_dask.cli.options import load_graph, location, reader_options, runs_on_dask
+from wg_dask.cli.options import UNWEIGHTED, checked_output, load_graph, reader_options, remote_options, runs_on_dask
 from wg_dask.runtime.errors import ArgumentError
 
 seed_option = click.option("--seed", type=click.IntRange(0, 2**64 - 1), help="Repeats a run. By default each differs.")
@@ -18,13 +18,6 @@ def _fanouts(context: click.Context, parameter: click.Parameter, value: str) -> 
         return [int(part) for part in value.split(",")]
     except ValueError:
         raise click.BadParameter("it must be whole numbers with commas between, such as 15,10") from None
-
-
-def _checked_output(output: str, inputs: list[str | None], options: dict[str, Any]) -> Any:
-    from wg_dask.io.write import check_output
-
-    check_output(file := location(output, options), [*inputs, options["vertices"]], options["storage_options"])
-    return file
 
 
 @click.command()
@@ -47,11 +40,11 @@ def sample(edges: str, output: str, seeds: str | None, weighted: bool, **options
     from wg_dask.io.write import write_tables
 
     names = "fanouts", "batch_size", "direction", "expand", "shuffle", "seed"
-    chosen, file = {name: options.pop(name) for name in names}, _checked_output(output, [edges, seeds], options)
+    chosen, file = {name: options.pop(name) for name in names}, checked_output(output, [edges, seeds], options)
     g = load_graph(edges, options)
     ids = g.ids(range(g.num_vertices))
     if seeds is not None:
-        ids = read_ids(seeds, ids.dtype == object, options["storage_options"] if "://" in seeds else None)
+        ids = read_ids(seeds, ids.dtype == object, remote_options(seeds, options))
     if not len(ids):
         raise ArgumentError("there are no seeds to sample from")
     loader = wg.NeighborLoader(g, ids, weight="weight" if weighted else None, **chosen)
@@ -72,7 +65,7 @@ def sample(edges: str, output: str, seeds: str | None, weighted: bool, **options
 @click.option("--window", type=int, default=5, show_default=True, help="How many steps apart vertices count as near.")
 @click.option("-p", type=float, default=1.0, show_default=True, help="Above 1, walks seldom turn back.")
 @click.option("-q", type=float, default=1.0, show_default=True, help="Above 1, walks seldom stray.")
-@click.option("--unweighted", is_flag=True, help="Ignore the weights.")
+@UNWEIGHTED
 @seed_option
 @reader_options
 @runs_on_dask
@@ -83,7 +76,7 @@ def embed(edges: str, output: str, unweighted: bool, **options: Any) -> None:
     from wg_dask.io.write import write_tables
 
     chosen = {name: options.pop(name) for name in ("dim", "walks", "length", "window", "p", "q", "seed")}
-    file = _checked_output(output, [edges], options)
+    file = checked_output(output, [edges], options)
     e = wg.node2vec(load_graph(edges, options), weight=None if unweighted else "weight", **chosen)
     pieces = list(itertools.pairwise(itertools.accumulate(e.table.to_dask_array().chunks[0], initial=0)))
 
