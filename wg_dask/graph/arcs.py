@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wg_dask.graph.expressions import READS, Expr
-from wg_dask.graph.partition import PLAN
+from wg_dask.graph.expressions import READS, Expr, position
+from wg_dask.graph.partition import DST, PLAN, SRC
 from wg_dask.graph.scan import Adjacency, Scan, prepare
 from wg_dask.graph.scope import Scope, output_stores
 from wg_dask.graph.state import GraphState
@@ -20,6 +20,9 @@ from wg_dask.runtime.node import Node
 from wg_kernels.fold import Fold
 from wg_kernels.targets import Target
 from wg_kernels.terms import scalar
+
+ENDS = {SRC: position(SRC), DST: position(DST)}
+"""The columns from which arcs can be arranged in partitions again."""
 
 
 def _infer(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.adjacency import invert_rows, tiles
-from wg_dask.graph.arcs import arc_tables
+from wg_dask.graph.arcs import ENDS, arc_tables
 from wg_dask.graph.arrange import choose_duplicates
 from wg_dask.graph.build import Recipe, partitions
 from wg_dask.graph.expressions import ID, Expr, Property, check_sides, leaves, position, reverse, side_of, where
@@ -96,6 +96,5 @@ def undirected(g: GraphState, duplicates: str | None) -> GraphState:
     if not g.directed and duplicates is None:
         return g
     recipe = Recipe({}, False, choose_duplicates(duplicates, False, list(g.edge_fields)), len(g.parts))
-    ends = {side: position(side) for side in (SRC, DST)}
-    arcs = arc_tables(g, tiles(g), ends, list(g.edge_fields), [*g.listed_once, *g.guards])
+    arcs = arc_tables(g, tiles(g), ENDS, list(g.edge_fields), [*g.listed_once, *g.guards])
     return g.with_parts(partitions(arcs, g.ids, recipe), directed=False)

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from wg_dask.graph.adjacency import tiles
-from wg_dask.graph.arcs import arc_tables
-from wg_dask.graph.expressions import ID, position
+from wg_dask.graph.arcs import ENDS, arc_tables
+from wg_dask.graph.expressions import ID
 from wg_dask.graph.partition import DST, SRC
 from wg_dask.graph.state import WEIGHT, GraphState
 from wg_dask.ops.convert import to_arrow
@@ -101,7 +101,7 @@ def to_scipy(g: GraphState, weight: str | None) -> Any:
     w = g.weight(weight) + 0
     dtype = g.types().term(w).dtype
     # Parallel edges add up, which a narrow integer might not hold.
-    columns = {SRC: position(SRC), DST: position(DST), WEIGHT: w.astype(dtype if dtype.kind == "f" else wide(dtype))}
+    columns = {**ENDS, WEIGHT: w.astype(dtype if dtype.kind == "f" else wide(dtype))}
     arcs = pa.concat_tables(fetch(arc_tables(g, tiles(g), columns, (), g.guards), _as_arrow, "listing edges"))
     rows, far, values = (column.to_numpy() for column in arcs.columns)
     return scipy.sparse.csr_array((values, (rows, far)), shape=(g.num_vertices,) * 2)

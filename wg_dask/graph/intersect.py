@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wg_dask.graph.adjacency import tiles
-from wg_dask.graph.arcs import arc_tables
+from wg_dask.graph.arcs import ENDS, arc_tables
 from wg_dask.graph.build import Recipe, partitions
 from wg_dask.graph.expressions import Expr, count, dst, position, src
 from wg_dask.graph.partition import DST, OFFSETS, ROWS, SRC, row_count
@@ -64,7 +64,7 @@ def _uphill(g: GraphState, value: Expr) -> GraphState:
     g = computed(reduce_per_vertex(g, SRC, **{DEGREE: count()}))
     near, far = src(DEGREE), dst(DEGREE)
     rising = (near < far) | ((near == far) & (position(SRC) < position(DST)))
-    arcs = arc_tables(g, tiles(g), {SRC: position(SRC), DST: position(DST), WEIGHT: value}, (), [rising, *g.guards])
+    arcs = arc_tables(g, tiles(g), {**ENDS, WEIGHT: value}, (), [rising, *g.guards])
     return g.with_parts(partitions(arcs, g.ids, Recipe({}, True, "keep", None)), directed=True)
 
 

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 from dask.base import is_dask_collection
 
@@ -43,7 +42,7 @@ def chunk_rows(columns: int) -> int:
 def column_names(frame: Any, what: str = "frame") -> list[Any]:
     if isinstance(frame, pa.Table):
         return frame.column_names
-    if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
+    if not is_frame(frame):
         raise DTypeError(
             f"{what} must be a pandas, cuDF or Dask frame, or a dict of columns, not {type(frame).__name__}"
         )
@@ -192,4 +191,4 @@ def load_values(values: Any, name: str) -> list[Node]:
 
 
 def is_frame(value: Any) -> bool:
-    return isinstance(value, Mapping | pd.DataFrame | pa.Table) or hasattr(value, "columns")
+    return isinstance(value, Mapping) or hasattr(value, "columns")

@@ -7,10 +7,10 @@ import pyarrow as pa
 from dask.utils import format_bytes
 
 from wg_dask.graph.adjacency import tiles
-from wg_dask.graph.arcs import arc_tables
+from wg_dask.graph.arcs import ENDS, arc_tables
 from wg_dask.graph.arrange import compress_arcs, pack_arcs
-from wg_dask.graph.expressions import ID, position
-from wg_dask.graph.partition import DST, OFFSETS, ROWS, SRC, attributes
+from wg_dask.graph.expressions import ID
+from wg_dask.graph.partition import DST, OFFSETS, ROWS, attributes
 from wg_dask.graph.state import GraphState
 from wg_dask.ops import types
 from wg_dask.ops.counts import whole_number
@@ -46,7 +46,7 @@ def _without_mask(g: GraphState) -> Sequence[Node]:
     """Partitions of just the arcs that pass the mask."""
     if g.mask is None:
         return g.parts
-    live = arc_tables(g, tiles(g), {side: position(side) for side in (SRC, DST)}, list(g.edge_fields), g.guards)
+    live = arc_tables(g, tiles(g), ENDS, list(g.edge_fields), g.guards)
     packed = [pack_arcs(arcs, vertices=g.num_vertices, mirror=False, sort=False) for arcs in live]
     options: dict[str, Any] = {"duplicates": "keep", "ordered": True, "tuned_for": "cpu"}
     return [compress_arcs(arcs, vertices=g.num_vertices, **options) for arcs in packed]

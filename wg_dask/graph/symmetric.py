@@ -3,7 +3,7 @@
 import numpy as np
 
 from wg_dask.graph.adjacency import tiles
-from wg_dask.graph.arcs import arc_tables
+from wg_dask.graph.arcs import ENDS, arc_tables
 from wg_dask.graph.arrange import MERGED
 from wg_dask.graph.build import Recipe, build, partitions
 from wg_dask.graph.derive import restricted
@@ -20,7 +20,7 @@ NO_LOOP = position(SRC) != position(DST)
 
 
 def _mirrored(g: GraphState, weight: Expr | None, duplicates: str) -> GraphState:
-    columns = {SRC: position(SRC), DST: position(DST)} | ({} if weight is None else {WEIGHT: weight})
+    columns = ENDS if weight is None else {**ENDS, WEIGHT: weight}
     arcs = arc_tables(g, tiles(g), columns, (), [NO_LOOP, *g.listed_once, *g.guards])
     return g.with_parts(partitions(arcs, g.ids, Recipe({}, False, duplicates, None)), directed=False)
 

@@ -25,12 +25,10 @@ def by_worker(parts: Sequence[Node]) -> dict[str | None, list[int]]:
     return groups
 
 
-def on_each_worker(
-    run: Callable[..., Node], inputs: Sequence[Sequence[Node]], *shared: Node, **attrs: Any
-) -> list[Node]:
-    """An operator on the ``inputs`` of each worker's tiles, end to end, and then on the ``shared`` ones."""
+def on_each_worker(run: Callable[..., Node], inputs: Sequence[Sequence[Node]], **attrs: Any) -> list[Node]:
+    """An operator on the ``inputs`` of each worker's tiles, end to end."""
     groups = by_worker([nodes[0] for nodes in inputs]).values()
-    return [run(*(node for i in group for node in inputs[i]), *shared, **attrs) for group in groups]
+    return [run(*(node for i in group for node in inputs[i]), **attrs) for group in groups]
 
 
 def each_tile(target: Target, scan: Scan, tables: Sequence[Table]) -> Iterator[Inputs]:
