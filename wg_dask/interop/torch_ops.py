@@ -47,18 +47,12 @@ def custom_op(op: UserOperator, outputs: int = 1, namespace: str = "wg_dask") ->
         return tensors[0] if outputs == 1 else tuple(tensors)
 
     def real(*tensors: Any, **attrs: Any) -> Any:
-        result = op(*_inputs(prototype, tensors), **attrs)
-        made = result if isinstance(result, tuple) else (result,)
-        return returned(
-            [t for each in made for t in ((each.offsets, each.values) if isinstance(each, Ragged) else [each])]
-        )
+        return returned(_flat(op(*_inputs(prototype, tensors), **attrs)))
 
     def fake(*tensors: Any, **attrs: Any) -> Any:
         job, _ = bind(op.definition, _inputs(prototype, [*map(_spec, tensors)]), attrs)
         first = next(t for t in torch.utils._pytree.tree_leaves(tensors) if t is not None)
-        specs = job.assemble(job.results, lambda lengths: lengths.replace(rows=lengths.rows + 1))
-        made = specs if isinstance(specs, tuple) else (specs,)
-        flat = [s for each in made for s in ((each.offsets, each.values) if isinstance(each, Ragged) else [each])]
+        flat = _flat(job.assemble(job.results, lambda lengths: lengths.replace(rows=lengths.rows + 1)))
         return returned([first.new_empty([*map(_size, s.shape)], dtype=getattr(torch, s.dtype.name)) for s in flat])
 
     returns = "Tensor" if outputs == 1 else f"({', '.join(['Tensor'] * outputs)})"
@@ -66,6 +60,11 @@ def custom_op(op: UserOperator, outputs: int = 1, namespace: str = "wg_dask") ->
     registered = torch.library.custom_op(f"{namespace}::{prototype.name}", real, mutates_args=(), schema=schema)
     registered.register_fake(fake)
     return registered
+
+
+def _flat(result: Any) -> list[Any]:
+    made = result if isinstance(result, tuple) else (result,)
+    return [part for each in made for part in ((each.offsets, each.values) if isinstance(each, Ragged) else [each])]
 
 
 def _parameters(prototype: Prototype) -> Iterator[str]:

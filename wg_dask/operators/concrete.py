@@ -9,6 +9,7 @@ from wg_dask.ops.interchange import Kind
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import settings
 from wg_kernels.language import Array
+from wg_kernels.pieces import offsets_of
 from wg_kernels.targets import get_target, target_of
 
 
@@ -38,5 +39,4 @@ def _finished(arrays: list[Array]) -> list[Array]:
 
 
 def _offsets(lengths: Array) -> Array:
-    xp = target_of(lengths).xp
-    return xp.concatenate([xp.zeros(1, lengths.dtype), xp.cumsum(lengths)])
+    return offsets_of(target_of(lengths), lengths)
