@@ -54,9 +54,10 @@ class Walk:
         self._standing: Array | None = None
         self._ahead = offers.ROWS_AHEAD[target.name]
         self._seen = nothing_seen(len(values)) if rule == "first" and target.name == "cpu" else None
+        """A bit for each goal that ``push_first`` has made an offer to."""
 
     def next_step(self, in_order: bool) -> Step | None:
-        """Choose the frontier, if any vertex is left. Its vertices rise if they must be ``in_order``."""
+        """Choose the frontier, if any vertex is left. Its vertices rise if ``in_order``, or for ``push_first``."""
         xp, target = self.target.xp, self.target
         if self._listed:
             frontier = self._queue[: int(self._tail[0])].copy()

@@ -205,11 +205,8 @@ def pick_keys(
         _pick_for_hubs(target, tile, chosen[long], keys, ballot, inputs, most_slots, best, margins)
         sizes[long] = 0
     if (tables := Tables.of(target, len(keys), sizes, most_slots * SLOT_BYTES)) is not None:
-        launch, options = (
-            ballot.code.launcher(tally_directly, inputs),
-            {"replicas": tables.threads, "work": 4 * int(sizes.sum())},
-        )
-        chosen = chosen[sizes > 0]
+        launch, chosen = ballot.code.launcher(tally_directly, inputs), chosen[sizes > 0]
+        options = {"replicas": tables.threads, "work": 4 * int(sizes.sum())}
         launch(target, len(chosen), chosen, *tile[:3], keys, ballot.capped, *tables[1:], best, margins, **options)
         return
     launch = ballot.code.launcher(_tally_rows, inputs)
