@@ -47,12 +47,7 @@ def _tiling(call: Call) -> Tiling:
 
 @operator(_infer, _tiling)
 def list_arcs(
-    target: Target,
-    part: Table,
-    *tables: Table,
-    scan: Scan,
-    computed: Mapping[str, Expr],
-    copied: Sequence[str],
+    target: Target, part: Table, *tables: Table, scan: Scan, computed: Mapping[str, Expr], copied: Sequence[str]
 ) -> Table:
     """The arcs that pass the guards, in order: the ``computed`` columns, then the ``copied`` attributes."""
 
@@ -77,11 +72,7 @@ def list_arcs(
 
 
 def arc_tables(
-    g: GraphState,
-    parts: Sequence[Node],
-    computed: Mapping[str, Expr],
-    copied: Sequence[str],
-    guards: Sequence[Expr],
+    g: GraphState, parts: Sequence[Node], computed: Mapping[str, Expr], copied: Sequence[str], guards: Sequence[Expr]
 ) -> list[Node]:
     """A table of arcs for each of the graph's ``parts``."""
     computed = {name: g.resolve(expr) for name, expr in computed.items()}

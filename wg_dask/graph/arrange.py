@@ -79,10 +79,7 @@ def pack_arcs(target: Target, arcs: Table, vertices: int, mirror: bool, sort: bo
     src, dst = arcs.array(target, SRC), arcs.array(target, DST)
     if mirror:
         twice = xp.flatnonzero(src != dst)
-        src, dst = (
-            xp.concatenate([src, take(target, dst, twice)]),
-            xp.concatenate([dst, take(target, src, twice)]),
-        )
+        src, dst = xp.concatenate([src, take(target, dst, twice)]), xp.concatenate([dst, take(target, src, twice)])
         rest = rest.take(target, xp.concatenate([xp.arange(len(arcs)), twice])) if rest.columns else rest
         del twice
     keys = csr.pack(target, src, dst, bits)

@@ -50,10 +50,7 @@ def check_partition(target: Target, part: Table, vertices: int, number: int) -> 
 
 def expensive_check(g: GraphState, values: Sequence[Expr]) -> None:
     """Raise on the first broken index, or the first live arc on which one of the values is NaN."""
-    persist(
-        [check_partition(part, vertices=g.num_vertices, number=i) for i, part in enumerate(tiles(g))],
-        "checking",
-    )
+    persist([check_partition(part, vertices=g.num_vertices, number=i) for i, part in enumerate(tiles(g))], "checking")
     floats = [value for value in values if g.types().term(value).dtype.kind == "f"]
     is_nan = [value.isna() for value in floats]
     for other in is_nan[1:]:

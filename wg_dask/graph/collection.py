@@ -50,21 +50,11 @@ class GraphCollection(DaskMethodsMixin):
         """All of the graph but its data."""
         state = self._state
         specs = [node.spec for node in self._nodes]
-        return (
-            replace(state, parts=(), tables={}),
-            list(state.tables),
-            specs,
-            state.parts[0].notes.get("tuned_for"),
-        )
+        return replace(state, parts=(), tables={}), list(state.tables), specs, state.parts[0].notes.get("tuned_for")
 
     @classmethod
     def _from_values(
-        cls,
-        values: Sequence[Any],
-        state: GraphState,
-        tables: Sequence[Any],
-        specs: Sequence[TableSpec],
-        tuned_for: str,
+        cls, values: Sequence[Any], state: GraphState, tables: Sequence[Any], specs: Sequence[TableSpec], tuned_for: str
     ) -> Self:
         nodes = [Node.holding(v, s, getattr(v, "key", None)) for v, s in zip(values, specs, strict=True)]
         parts = nodes[: -len(tables)]

@@ -93,10 +93,7 @@ def _infer_column(ids: TableSpec, *matches: TableSpec, name: str, fill: Any) -> 
 
 
 def _column_tiling(call: Call) -> Tiling:
-    field, rows = (
-        call.output.fields[call.attrs["name"]],
-        max(call.rows, sum(m.rows.hi for m in call.inputs[1:])),
-    )
+    field, rows = call.output.fields[call.attrs["name"]], max(call.rows, sum(m.rows.hi for m in call.inputs[1:]))
     return Tiling(0, rows * (16 + 2 * field.row_bytes + 32 * is_text(field.type)) + 4 * field.label_bytes)
 
 

@@ -227,11 +227,7 @@ def finish_keys(
     merge: bool,
 ) -> Table:
     """One output partition. ``tables`` are the keys' dictionaries, then those that label string outputs."""
-    codes, states, known = (
-        partial.array(target, KEY),
-        states_of(target, partial, reduction),
-        tables[: len(keys)],
-    )
+    codes, states, known = partial.array(target, KEY), states_of(target, partial, reduction), tables[: len(keys)]
     if merge:
         groups = by_key.group(target, codes, math.prod(map(_radix, known)))
         codes, states = groups.keys, by_key.combine(target, groups, states, reduction.reducer())

@@ -48,9 +48,6 @@ def encode(g: GraphState, key: Expr, name: str) -> Key:
     field, shared = g.field_of(prop), tables[0].derived
     if ("key", prop.column) not in shared:
         known = kept(dictionary(tables, [prop.column]))
-        shared["key", prop.column] = (
-            known,
-            [kept(encode_keys(table, known, name=prop.column)) for table in tables],
-        )
+        shared["key", prop.column] = known, [kept(encode_keys(table, known, name=prop.column)) for table in tables]
     known, codes = shared["key", prop.column]
     return Key(name, key.op, field, known, codes, field.distinct(g.specs[prop.table].rows.hi))

@@ -89,10 +89,7 @@ def _vertex_bytes(reduction: Reduction) -> int:
 
 
 def _vertices_tiling(call: Call) -> Tiling:
-    return Tiling(
-        max(s.max_nbytes for s in call.inputs),
-        call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]),
-    )
+    return Tiling(max(s.max_nbytes for s in call.inputs), call.output.rows.hi * _vertex_bytes(call.attrs["reduction"]))
 
 
 @operator(_infer_vertices, _vertices_tiling)

@@ -180,8 +180,7 @@ def _infer_take(table: TableSpec, rows: TableSpec, names: Sequence[str], extras:
 def _take_tiling(call: Call) -> Tiling:
     read = call.inputs[0].select(call.attrs["names"])
     return Tiling(
-        read.max_nbytes + call.inputs[1].max_nbytes - read.label_bytes,
-        call.output.max_nbytes - read.label_bytes,
+        read.max_nbytes + call.inputs[1].max_nbytes - read.label_bytes, call.output.max_nbytes - read.label_bytes
     )
 
 

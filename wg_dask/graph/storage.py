@@ -65,10 +65,7 @@ def describe(folder: Location) -> tuple[dict[str, Any], list[StoredTable], list[
 
 
 def _check_shape(manifest: dict[str, Any], vertices: Sequence[StoredTable], parts: Sequence[StoredTable]) -> None:
-    count, kinds = (
-        manifest["num_vertices"],
-        [{n: f.type for n, f in attributes(p.spec).items()} for p in parts],
-    )
+    count, kinds = manifest["num_vertices"], [{n: f.type for n, f in attributes(p.spec).items()} for p in parts]
     edges = whole_number(manifest["num_edges"], "num_edges")
     if not isinstance(manifest["directed"], bool) or edges > sum(part.rows for part in parts):
         raise ValueError("directed or num_edges is wrong")

@@ -128,10 +128,7 @@ class _Loaded:
     def settle(self, text_ids: Sequence[str]) -> list[Node]:
         """Hand over the chunks, having read again, as written, columns that turned out to hold words."""
         columns = self.chunks[0][0].spec.fields if self.chunks else ()
-        words = [
-            *text_ids,
-            *(name for name in columns if name not in (SRC, DST, ID) and self._is_mixed(name)),
-        ]
+        words = [*text_ids, *(name for name in columns if name not in (SRC, DST, ID) and self._is_mixed(name))]
         stale = [
             i
             for i, group in enumerate(self.chunks)

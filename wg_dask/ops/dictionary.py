@@ -88,9 +88,7 @@ def _check_count(count: int) -> None:
 
 
 def dictionary(
-    tables: Sequence[Node],
-    names: Sequence[str],
-    between_levels: Callable[[Sequence[Node]], None] | None = None,
+    tables: Sequence[Node], names: Sequence[str], between_levels: Callable[[Sequence[Node]], None] | None = None
 ) -> Node:
     """The node of the distinct values in these columns, merged in a tree whose every step fits.
 
@@ -145,8 +143,7 @@ def _infer_codes(table: TableSpec, known: TableSpec, name: str) -> TableSpec:
 def _codes_tiling(call: Call) -> Tiling:
     column = call.inputs[0].select([call.attrs["name"]])
     return Tiling(
-        column.max_nbytes + call.inputs[1].max_nbytes,
-        16 * call.rows + 8 * column.fields[call.attrs["name"]].labels,
+        column.max_nbytes + call.inputs[1].max_nbytes, 16 * call.rows + 8 * column.fields[call.attrs["name"]].labels
     )
 
 

@@ -84,13 +84,7 @@ def explain(result: Any) -> Explanation:
                 (node, node.function)
             )
     steps = tuple(
-        Step(
-            name,
-            len(tasks),
-            device,
-            max(_rows(node) for node, _ in tasks),
-            max(t.tiling.bound for _, t in tasks),
-        )
+        Step(name, len(tasks), device, max(_rows(node) for node, _ in tasks), max(t.tiling.bound for _, t in tasks))
         for (name, device), tasks in planned.items()
     )
     budget, workers = where.device_memory or where.host_memory, max(len(where.workers), 1)
