@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wg_dask.graph.expressions import READS, Expr
-from wg_dask.graph.partition import PLAN
+from wg_dask.graph.expressions import READS, Expr, position
+from wg_dask.graph.partition import DST, PLAN, SRC
 from wg_dask.graph.scan import Adjacency, Scan, prepare
 from wg_dask.graph.scope import Scope, output_stores
 from wg_dask.graph.state import GraphState
@@ -20,6 +20,9 @@ from wg_dask.runtime.node import Node
 from wg_kernels.fold import Fold
 from wg_kernels.targets import Target
 from wg_kernels.terms import scalar
+
+ENDS = {SRC: position(SRC), DST: position(DST)}
+"""The columns from which arcs can be arranged in partitions again."""
 
 
 def _infer(
@@ -44,12 +47,7 @@ def _tiling(call: Call) -> Tiling:
 
 @operator(_infer, _tiling)
 def list_arcs(
-    target: Target,
-    part: Table,
-    *tables: Table,
-    scan: Scan,
-    computed: Mapping[str, Expr],
-    copied: Sequence[str],
+    target: Target, part: Table, *tables: Table, scan: Scan, computed: Mapping[str, Expr], copied: Sequence[str]
 ) -> Table:
     """The arcs that pass the guards, in order: the ``computed`` columns, then the ``copied`` attributes."""
 
@@ -74,11 +72,7 @@ def list_arcs(
 
 
 def arc_tables(
-    g: GraphState,
-    parts: Sequence[Node],
-    computed: Mapping[str, Expr],
-    copied: Sequence[str],
-    guards: Sequence[Expr],
+    g: GraphState, parts: Sequence[Node], computed: Mapping[str, Expr], copied: Sequence[str], guards: Sequence[Expr]
 ) -> list[Node]:
     """A table of arcs for each of the graph's ``parts``."""
     computed = {name: g.resolve(expr) for name, expr in computed.items()}
