@@ -1,4 +1,4 @@
-# Each target makes its own virtual environment, so a clone needs only Python 3.11+ and make.
+# Each target makes its own virtual environment, so a clone needs only Python 3.14+ and make.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin

@@ -11,8 +11,6 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=np.generic)
 
 Array = Any
@@ -25,7 +23,7 @@ In = Annotated[NDArray[S], "read"]
 Out = Annotated[NDArray[S], "written"]
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Mark a function that kernels may call."""
     function.is_kernel_helper = True  # type: ignore[attr-defined]
     return function
@@ -70,7 +68,7 @@ def replica() -> int:
     return _only_in_kernels()
 
 
-def exchange(value: T, distance: int) -> T:
+def exchange[T](value: T, distance: int) -> T:
     """The value held by lane ``lane() ^ distance``. Every lane of the group must call it."""
     return _only_in_kernels()
 
@@ -80,7 +78,7 @@ def ballot(flag: Any) -> int:
     return _only_in_kernels()
 
 
-def broadcast(value: T, source: int) -> T:
+def broadcast[T](value: T, source: int) -> T:
     """The value held by lane ``source``. Every lane of the group must call it; a helper cannot."""
     return _only_in_kernels()
 
@@ -155,7 +153,7 @@ def write_at(descriptor: int, array: Array, start: int, count: int, offset: int)
     return _only_in_kernels()
 
 
-def loose_add(left: T, right: T) -> T:
+def loose_add[T](left: T, right: T) -> T:
     """A float sum that the compiler may regroup with its neighbours."""
     return _only_in_kernels()
 

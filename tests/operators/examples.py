@@ -1,6 +1,6 @@
 """Operators of each kind."""
 
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 import wg_dask as wg
 from wg_dask.kernels import In, Out, exchange, helper, items, kernel, lane, lane_bits
 
-Float = TypeVar("Float", np.float32, np.float64)
+type Floats = np.float32 | np.float64
 
 
 @wg.operator
-def blend(x: NDArray[Float], y: NDArray[Float] | None = None, *rest: NDArray[np.integer], share: float = 0.5):
+def blend[Float: (np.float32, np.float64)](
+    x: NDArray[Float], y: NDArray[Float] | None = None, *rest: NDArray[np.integer], share: float = 0.5
+):
     return sum(rest, x * share if y is None else x * share + y * (1 - share))
 
 
@@ -59,7 +61,7 @@ def squared(value):
     infer=lambda x: wg.TensorSpec((x.rows,), np.float64), tiling=lambda x: wg.Tile(lanes=32 if x.shape[1] > 8 else 1)
 )
 @kernel
-def energy(x: In[Float], x_width: int, out: Out[np.float64], scale: float = 1.0):
+def energy[Float: Floats](x: In[Float], x_width: int, out: Out[np.float64], scale: float = 1.0):
     for i in items():
         total = 0.0
         for j in range(lane(), x_width, 1 << lane_bits()):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from wg_kernels.reducers import componentwise
 from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, SEGMENT, Term, load, scalar
 
-T = TypeVar("T")
 POSITIONS = ("position", "numbered")
 POSITION_OF = block_operand(np.int32, lambda inputs: inputs.tables[POSITIONS][VALUE].values)
 NEAR_ENDS = block_operand(np.int32, lambda inputs: inputs.part.extras[ROWS])
@@ -112,7 +111,7 @@ class Scan:
         positions = {side: load(POSITION_OF, row) for side, row in rows.items()} if POSITIONS in self.columns else rows
         return Scope(by_key, rows, positions, [state] if state else [])
 
-    def compiled(self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT, **terms: Term) -> T:
+    def compiled[T](self, inputs: Inputs, make: Callable[[Scope], T], row: Term = SEGMENT, **terms: Term) -> T:
         """What ``make`` gives, once for all the partitions that have nulls in the same columns."""
         nulls = tuple(not column.valid for table in inputs.tables.values() for column in table.columns.values())
         return remembered(

@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ from wg_kernels.language import Array
 from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar
 
-T = TypeVar("T")
 Slot = tuple[str, Any]
 """A side, and the key of a table that is read on that side."""
 
@@ -143,7 +142,7 @@ new_token = functools.partial(next, map(f"{uuid.uuid4().hex}-{{}}".format, itert
 """Names an operator's attributes, whichever process they have been sent to."""
 
 
-def remembered(key: Hashable, make: Callable[[], T]) -> T:
+def remembered[T](key: Hashable, make: Callable[[], T]) -> T:
     """Generated code is kept by token, since each partition of each sweep asks for the same."""
     with _lock:
         if key in _remembered:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from wg_dask.io.rows import BadRow, has_empty
 
-Values: TypeAlias = pa.ChunkedArray
+type Values = pa.ChunkedArray
 
 _INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _FLOAT = r"^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|(?i:inf|infinity))$"

@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import Any, TypeVar
+from typing import Any
 
 from wg_dask.ops.counts import whole_number
 from wg_dask.runtime import machine
@@ -17,10 +17,8 @@ from wg_kernels.compiler.source import capture
 from wg_kernels.language import Array
 from wg_kernels.targets import Target, target_of
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _captured(function: F) -> F:
+def _captured[F: Callable[..., Any]](function: F) -> F:
     for step in dis.get_instructions(function):
         if (step.opname, step.argval) in (("LOAD_GLOBAL", "len"), ("LOAD_ATTR", "size"), ("LOAD_ATTR", "shape")):
             name = function.__name__
@@ -34,7 +32,7 @@ def _captured(function: F) -> F:
     return function
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """Mark a function of numbers and arrays that kernels defined after it may call."""
     return language.helper(_captured(function))
 

@@ -4,11 +4,9 @@ import contextlib
 import sys
 import tracemalloc
 from collections.abc import Callable
-from typing import TypeVar
 
 from wg_dask.runtime.store import DEVICE, store
 
-T = TypeVar("T")
 PYTHON_BYTES = 100_000
 """Python's own objects are traced too."""
 CLIENT_BYTES = 1_000_000
@@ -23,7 +21,7 @@ def allowance() -> int:
     return PYTHON_BYTES + CLIENT_BYTES * bool(has_client)
 
 
-def measured(tier: str, work: Callable[[], T], expected: int) -> tuple[T, int]:
+def measured[T](tier: str, work: Callable[[], T], expected: int) -> tuple[T, int]:
     """The result, and the most bytes that were allocated at once: by NumPy and Python, or by CuPy.
 
     Work that takes more than expected is run again. An excess of its own comes back every time, but not that of
@@ -36,7 +34,7 @@ def measured(tier: str, work: Callable[[], T], expected: int) -> tuple[T, int]:
     return result, peak
 
 
-def _once(tier: str, work: Callable[[], T]) -> tuple[T, int]:
+def _once[T](tier: str, work: Callable[[], T]) -> tuple[T, int]:
     if tier == DEVICE:
         from wg_dask.runtime.allocator import exactly
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.utils import format_bytes
 
@@ -27,9 +27,6 @@ FIXED_WORKSPACE = 1 << 15
 DEVICE_JOBS = 2
 """More threads than this feeding one GPU only queue for the GIL."""
 _turns: dict[str, Any] = {DEVICE: threading.Semaphore(DEVICE_JOBS), HOST: contextlib.nullcontext()}
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -204,7 +201,7 @@ def computing_on(tier: str) -> Iterator[Target]:
         yield gpu
 
 
-def in_turn(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+def in_turn[T, U](work: Callable[[T], U], items: Iterable[T]) -> list[U]:
     """``work`` on each item, whose blocks stay put only while it runs."""
     results = []
     for item in items:

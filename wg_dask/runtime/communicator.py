@@ -152,7 +152,7 @@ class Communicator:
         backend = backend or ("nccl" if self.device_count == self.size else "gloo")
         store = store or dist.TCPStore(address[0], address[1], self.size)
         dist.init_process_group(backend, store=store, rank=self.rank or 0, world_size=self.size)
-        self._run.cleanup.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
+        self._run.cleanup.callback(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
 
     def close(self) -> None:
         """Free the little that the group holds on its workers. Dropping it does the same."""

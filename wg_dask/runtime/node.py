@@ -8,7 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -16,7 +16,6 @@ from wg_dask.runtime.config import Settings, current_client, settings
 from wg_dask.runtime.errors import ResourceError
 from wg_dask.runtime.phases import task_name
 
-T = TypeVar("T")
 PENDING: Any = object()
 
 CLUSTER_GONE = (
@@ -97,7 +96,7 @@ class Step:
     inputs: tuple[Node, ...]
 
 
-def _unchanging(plan: Callable[[Sequence[Node]], T]) -> Callable[[Sequence[Node]], T]:
+def _unchanging[T](plan: Callable[[Sequence[Node]], T]) -> Callable[[Sequence[Node]], T]:
     @functools.wraps(plan)
     def locked(roots: Sequence[Node]) -> T:
         with _settling:

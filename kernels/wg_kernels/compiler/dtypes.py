@@ -37,6 +37,8 @@ def element_of(annotation: Any) -> Any:
 
 def kinds_of(element: Any) -> list[Any]:
     """The scalar types that an element's annotation allows."""
+    if isinstance(element, typing.TypeAliasType):
+        return kinds_of(element.__value__)
     if isinstance(element, typing.TypeVar):
         return [kind for each in element.__constraints__ or [element.__bound__ or Any] for kind in kinds_of(each)]
     if element in (Any, inspect.Parameter.empty):

@@ -86,7 +86,7 @@ def _definition(function: Callable[..., Any]) -> ast.FunctionDef:
     text = function.captured[0] if hasattr(function, "captured") else inspect.getsource(function)
     node = ast.parse(textwrap.dedent(text)).body[0]
     assert isinstance(node, ast.FunctionDef)
-    node.decorator_list, node.returns = [], None
+    node.decorator_list, node.type_params, node.returns = [], [], None
     for argument in node.args.args:
         argument.annotation = None
     if ast.get_docstring(node):
