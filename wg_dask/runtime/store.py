@@ -20,7 +20,7 @@ import pyarrow as pa
 
 DEVICE, HOST, DISK = "device", "host", "disk"
 CANDIDATES = 8
-LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+LIBC = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
 
 
 class Resident(Protocol):

@@ -3,6 +3,7 @@
 A file is named through ``/proc``, so it needs no folder in common, and goes when its last user does.
 """
 
+import ctypes
 import mmap
 import os
 import socket
@@ -14,14 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.runtime.store import DEVICE, DISK, HOST, store
+from wg_dask.runtime.store import DEVICE, DISK, HOST, LIBC, store
 from wg_dask.tensor.backing import Backing, Memory
 from wg_dask.tensor.disk import Disk, Segment
 from wg_kernels.targets import Target
 
+CLOSE_ON_EXEC = 1
+
 
 def can_share() -> bool:
-    return hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir()
+    return hasattr(LIBC, "memfd_create") and Path("/proc/self/fd").is_dir()
+
+
+def _file_in_memory() -> int:
+    """Through the C library, since conda's builds of Python have no ``os.memfd_create``."""
+    assert LIBC
+    if (descriptor := LIBC.memfd_create(f"wg-dask-{uuid.uuid4().hex}".encode(), CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ def share(target: Target, location: str, count: int, row_bytes: int) -> tuple[An
         owner: Any = Disk(count, row_bytes)
         descriptor = owner.descriptor
     else:
-        descriptor = os.memfd_create(f"wg-dask-{uuid.uuid4().hex}")
+        descriptor = _file_in_memory()
         owner = _Closing(descriptor)
         os.ftruncate(descriptor, nbytes)
     path = f"/proc/{os.getpid()}/fd/{descriptor}"
