@@ -39,7 +39,7 @@ def test_networkxs_own_tests_pass(tmp_path, monkeypatch):
     assert done.returncode == 0, done.stdout[-20_000:]
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["passed"].keys() == NOTES.keys()
-    declined = "clustering", "average_clustering", "louvain_communities"
+    declined = "clustering", "average_clustering", "louvain_communities", "leiden_communities"
     reasons = {
         *EXPECTED_FAILURES.values(),
         *(f"'{n}' not implemented by wg_dask with the given arguments" for n in declined),
@@ -79,13 +79,29 @@ def test_answers_are_networkxs_to_the_last_digits(function, options, directed):
     assert {type(value) for value in found.values()} == {type(value) for value in expected.values()}
 
 
-def test_hits_unnormalized_and_its_limit():
+@pytest.mark.parametrize("method", ["power_iteration", "svd"])
+def test_hits_unnormalized_and_its_limit(method):
     graph = nx.DiGraph(miserables().edges(data=True))
-    found, expected = nx.hits(graph, normalized=False, backend="wg_dask"), nx.hits(graph, normalized=False)
+    found, expected = (nx.hits(graph, normalized=False, method=method, backend=b) for b in ("wg_dask", "networkx"))
     for ours, theirs in zip(found, expected, strict=True):
         assert ours == pytest.approx({node: abs(value) for node, value in theirs.items()}, abs=1e-5)
     with pytest.raises(nx.PowerIterationFailedConvergence):
-        nx.hits(nx.path_graph(50), max_iter=1, backend="wg_dask")
+        nx.hits(nx.path_graph(50), max_iter=1, method=method, backend="wg_dask")
+
+
+@pytest.mark.parametrize("nstart", [None, {0: 1, 1: 5, 2: 0, 3: 2}])
+def test_hits_with_many_answers_gives_the_one_that_networkx_starts_towards(nstart):
+    found, expected = (nx.hits(nx.star_graph(3), nstart=nstart, backend=b) for b in ("wg_dask", "networkx"))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours == pytest.approx(theirs)
+
+
+def test_leiden_never_passes_modularity_off_as_networkxs_default_metric():
+    graph = nx.barbell_graph(5, 0)
+    with pytest.raises(NotImplementedError):
+        nx.community.leiden_communities(graph, backend="wg_dask")
+    found = nx.community.leiden_communities(graph, metric="modularity", backend="wg_dask")
+    assert found == [set(range(5)), set(range(5, 10))]
 
 
 def test_the_expected_failures_find_no_worse_communities():

@@ -9,6 +9,7 @@ from wg_dask.interop.networkx.graphs import convert_from_nx, convert_to_nx
 from wg_dask.interop.networkx_info import NOTES
 
 _DEFINED = {**vars(centrality), **vars(communities), **vars(components), **vars(paths), **vars(structure)}
+_ONLY_UNDIRECTED = "clustering", "average_clustering", "louvain_communities", "leiden_communities"
 
 
 def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
@@ -16,7 +17,9 @@ def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
     given = inspect.signature(_DEFINED[name]).bind(*args, **kwargs).arguments
     if callable(given.get("weight")):
         return "a weight must be an edge attribute, not a function"
-    if name in ("clustering", "average_clustering", "louvain_communities") and given["G"].is_directed():
+    if name == "leiden_communities" and given.get("metric") != "modularity":
+        return communities.ONLY_MODULARITY
+    if name in _ONLY_UNDIRECTED and given["G"].is_directed():
         return "NetworkX defines this differently on a directed graph"
     if name in ("clustering", "average_clustering") and given.get("weight") is not None:
         return "clustering ignores weights"

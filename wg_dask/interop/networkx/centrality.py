@@ -11,8 +11,9 @@ from wg_dask.algorithms.hits import scored
 from wg_dask.algorithms.katz import summed_walks, unit_length
 from wg_dask.algorithms.pagerank import ranked
 from wg_dask.algorithms.weights import TINY, joined
-from wg_dask.graph.expressions import total, vertex
+from wg_dask.graph.expressions import as_expr, src, total, vertex
 from wg_dask.graph.graph import Graph
+from wg_dask.graph.per_vertex import reduce_per_vertex
 from wg_dask.graph.state import GraphState
 from wg_dask.graph.vertex_maps import assign, finished_frame
 from wg_dask.interop.networkx.graphs import View, networkx_errors
@@ -20,7 +21,7 @@ from wg_dask.interop.networkx.graphs import View, networkx_errors
 Scores = dict[Any, float]
 Given = Mapping[Any, float] | None
 SWEEPS_PER_RESTART = 20
-"""NetworkX's ``max_iter`` for HITS counts the restarts of ARPACK, each of which is about this many products."""
+"""NetworkX's ``max_iter`` for HITS by SVD counts the restarts of ARPACK, each of which is about this many products."""
 
 
 def _with(view: View, state: GraphState, name: str, values: Given, otherwise: Any) -> tuple[GraphState, Any]:
@@ -91,19 +92,46 @@ def katz_centrality(
     return view.by_node(finished_frame(unit_length(state) if normalized else state, "katz", ["katz"]), "katz")
 
 
+def _first_authorities(view: View, hubs: Given) -> tuple[GraphState, Any]:
+    """NetworkX's power iteration starts from the hubs."""
+    if hubs is not None and (missing := set(view.nodes) - set(hubs)):
+        raise nx.NetworkXError(f"nstart has no value for the nodes {missing}")
+    if hubs is not None and not sum(hubs[node] for node in view.nodes):
+        raise nx.NetworkXError("the values of nstart add up to zero")
+    state, start = _with(view, view.state, "start", _shares(view, hubs), np.float64(1))
+    votes = src("hub") * state.weight(view.weight("weight"))
+    return reduce_per_vertex(assign(state, hub=as_expr(start)), "dst", first=votes.sum()), vertex("first")
+
+
 def hits(
-    G: Graph, max_iter: int = 100, tol: float = 1e-08, nstart: Given = None, normalized: bool = True
+    G: Graph,
+    max_iter: int = 100,
+    tol: float = 1e-08,
+    nstart: Given = None,
+    normalized: bool = True,
+    *,
+    method: str = "power_iteration",
 ) -> tuple[Scores, Scores]:
+    if method not in ("power_iteration", "svd"):
+        raise ValueError(f"method not supported: {method}")
     if not (view := View(G)):
         return {}, {}
     _check_sweeps(max_iter)
-    state, start = _with(view, view.state, "start", nstart, np.float64(1))
+    as_svd = method == "svd"
+    state, start = (
+        _with(view, view.state, "start", nstart, np.float64(1)) if as_svd else _first_authorities(view, nstart)
+    )
     with networkx_errors(max_iter):
-        state = scored(state, view.weight("weight"), start, max(tol, 1e-14), SWEEPS_PER_RESTART * max_iter, normalized)
-    if not normalized:
+        most = SWEEPS_PER_RESTART * max_iter if as_svd else max_iter + 1
+        state = scored(state, view.weight("weight"), start, max(tol, 1e-14), most, normalized or not as_svd)
+    if as_svd and not normalized:
         # The authorities are then a unit vector, and the hubs its product with the adjacency matrix.
         state = assign(state, squares=(vertex("authority") ** 2).sum())
         length = np.sqrt(total("squares")) + TINY
         state = assign(state, hub=vertex("votes") / length, authority=vertex("authority") / length)
+    elif not normalized:
+        names = "hub", "authority"
+        state = assign(state, **{f"top_{name}": vertex(name).max() for name in names})
+        state = assign(state, **{name: vertex(name) / (total(f"top_{name}") + TINY) for name in names})
     frame = finished_frame(state, "hits", ["hub", "authority"])
     return view.by_node(frame, "hub"), view.by_node(frame, "authority")

@@ -16,6 +16,7 @@ from wg_dask.graph.vertex_maps import finished_frame
 from wg_dask.interop.networkx.graphs import View, networkx_errors
 
 Communities = list[set[Any]]
+ONLY_MODULARITY = 'only metric="modularity" is supported'
 
 
 def _search(
@@ -40,8 +41,17 @@ def louvain_communities(
 
 
 def leiden_communities(
-    G: Graph, weight: Any = "weight", resolution: float = 1, max_level: int | None = None, seed: Any = None
+    G: Graph,
+    *,
+    weight: Any = "weight",
+    resolution: float = 1.0,
+    max_level: int | None = None,
+    seed: Any = None,
+    metric: str = "cpm",
+    theta: float = 0.01,
 ) -> Communities:
+    if metric != "modularity":
+        raise NotImplementedError(ONLY_MODULARITY)
     return _search(leiden, G, weight, seed, max_level, resolution=resolution)
 
 
