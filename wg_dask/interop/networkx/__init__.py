@@ -27,11 +27,15 @@ def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
 
 
 _ONE_OPTIMUM = "it expects the local optimum that NetworkX's own order of moves reaches; ours has a higher modularity"
+_OWN_LEVELS = "it expects the very levels that NetworkX's own search passes through"
 EXPECTED_FAILURES = {
     ("test_louvain.py", "test_karate_club_partition"): _ONE_OPTIMUM,
     ("test_louvain.py", "test_undirected_selfloops"): _ONE_OPTIMUM,
     ("test_louvain.py", "test_none_weight_param"): _ONE_OPTIMUM,
-    ("test_louvain.py", "test_max_level"): "it expects the very levels of NetworkX's own louvain_partitions",
+    ("test_louvain.py", "test_max_level"): _OWN_LEVELS,
+    ("test_leiden.py", "test_max_level_kwarg[Graph-modularity]"): _OWN_LEVELS,
+    ("test_leiden.py", "test_max_level_kwarg[MultiGraph-modularity]"): _OWN_LEVELS,
+    ("test_louvain.py", "test_petersen"): "it expects one split into two 5-cycles, and we find another",
     ("test_louvain.py", "test_multigraph"): "it expects one partition of two graphs whose weights differ",
 }
 
