@@ -17,7 +17,7 @@ from wg_kernels.targets import Target
 from wg_kernels.terms import ELEMENT, Operand, Term, cast, load, scalar, variable
 
 NOTHING = componentwise((), ())
-STRIDE, SHORT = 4, 16
+STRIDE, SHORT = 8, 16
 AHEAD = 512
 """How many elements ahead a CPU fetches what it reads in order. Among random reads its own prefetcher falls behind."""
 
