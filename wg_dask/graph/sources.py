@@ -15,6 +15,7 @@ from wg_dask.ops.operator import Tiling, computing_on, operator, persist, spread
 from wg_dask.ops.shuffle import stack_tables
 from wg_dask.ops.spec import TableSpec
 from wg_dask.ops.table import Table
+from wg_dask.ops.types import is_number
 from wg_dask.runtime import machine
 from wg_dask.runtime.config import settings
 from wg_dask.runtime.errors import ArgumentError, DTypeError, NotFoundError
@@ -70,9 +71,16 @@ def load_chunks(
     for frame in reader() if reader else frames:
         names = names or {name: name for name in column_names(frame)}
         for chunk in _chunks(frame, names.values(), most):
-            tables.append(_to_table(chunk, names))
+            stays = isinstance(frame, pa.Table) and not device_room
+            tables.append(_to_table(_returnable(chunk) if stays else chunk, names))
             _put_away(tables[-1], device_room)
     return tuple(tables)
+
+
+def _returnable(chunk: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Numbers in the system's memory: Arrow's allocator keeps what is freed after the thread that took it has ended."""
+    pool = pa.system_memory_pool()
+    return {n: pa.concat_arrays(v.chunks, pool) if len(v) and is_number(v.type) else v for n, v in chunk.items()}
 
 
 def _to_table(chunk: Mapping[Any, Any], names: Names) -> Table:
