@@ -100,6 +100,8 @@ def test_leiden_never_passes_modularity_off_as_networkxs_default_metric():
     graph = nx.barbell_graph(5, 0)
     with pytest.raises(NotImplementedError):
         nx.community.leiden_communities(graph, backend="wg_dask")
+    with nx.config(fallback_to_nx=False), pytest.raises(NotImplementedError):
+        nx.community.leiden_communities(wg.Graph.from_networkx(graph))
     found = nx.community.leiden_communities(graph, metric="modularity", backend="wg_dask")
     assert found == [set(range(5)), set(range(5, 10))]
 

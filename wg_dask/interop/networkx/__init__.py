@@ -18,7 +18,7 @@ def can_run(name: str, args: Any, kwargs: Any) -> bool | str:
     if callable(given.get("weight")):
         return "a weight must be an edge attribute, not a function"
     if name == "leiden_communities" and given.get("metric") != "modularity":
-        return communities.ONLY_MODULARITY
+        return 'only metric="modularity" is supported'
     if name in _ONLY_UNDIRECTED and given["G"].is_directed():
         return "NetworkX defines this differently on a directed graph"
     if name in ("clustering", "average_clustering") and given.get("weight") is not None:

@@ -103,6 +103,30 @@ def _first_authorities(view: View, hubs: Given) -> tuple[GraphState, Any]:
     return reduce_per_vertex(assign(state, hub=as_expr(start)), "dst", first=votes.sum()), vertex("first")
 
 
+def _hits_by_power(view: View, max_iter: int, tol: float, nstart: Given, normalized: bool) -> GraphState:
+    state, start = _first_authorities(view, nstart)
+    with networkx_errors(max_iter):
+        # The start is not scaled, so the first sweep's change tells nothing.
+        state = scored(state, view.weight("weight"), start, tol, max_iter + 1)
+    if normalized:
+        return state
+    names = "hub", "authority"
+    state = assign(state, **{f"top_{name}": vertex(name).max() for name in names})
+    return assign(state, **{name: vertex(name) / (total(f"top_{name}") + TINY) for name in names})
+
+
+def _hits_as_svd(view: View, max_iter: int, tol: float, nstart: Given, normalized: bool) -> GraphState:
+    state, start = _with(view, view.state, "start", nstart, np.float64(1))
+    with networkx_errors(max_iter):
+        state = scored(state, view.weight("weight"), start, tol, SWEEPS_PER_RESTART * max_iter, normalized)
+    if normalized:
+        return state
+    # The authorities are then a unit vector, and the hubs its product with the adjacency matrix.
+    state = assign(state, squares=(vertex("authority") ** 2).sum())
+    length = np.sqrt(total("squares")) + TINY
+    return assign(state, hub=vertex("votes") / length, authority=vertex("authority") / length)
+
+
 def hits(
     G: Graph,
     max_iter: int = 100,
@@ -117,21 +141,7 @@ def hits(
     if not (view := View(G)):
         return {}, {}
     _check_sweeps(max_iter)
-    as_svd = method == "svd"
-    state, start = (
-        _with(view, view.state, "start", nstart, np.float64(1)) if as_svd else _first_authorities(view, nstart)
-    )
-    with networkx_errors(max_iter):
-        most = SWEEPS_PER_RESTART * max_iter if as_svd else max_iter + 1
-        state = scored(state, view.weight("weight"), start, max(tol, 1e-14), most, normalized or not as_svd)
-    if as_svd and not normalized:
-        # The authorities are then a unit vector, and the hubs its product with the adjacency matrix.
-        state = assign(state, squares=(vertex("authority") ** 2).sum())
-        length = np.sqrt(total("squares")) + TINY
-        state = assign(state, hub=vertex("votes") / length, authority=vertex("authority") / length)
-    elif not normalized:
-        names = "hub", "authority"
-        state = assign(state, **{f"top_{name}": vertex(name).max() for name in names})
-        state = assign(state, **{name: vertex(name) / (total(f"top_{name}") + TINY) for name in names})
+    solve = _hits_as_svd if method == "svd" else _hits_by_power
+    state = solve(view, max_iter, max(tol, 1e-14), nstart, normalized)
     frame = finished_frame(state, "hits", ["hub", "authority"])
     return view.by_node(frame, "hub"), view.by_node(frame, "authority")

@@ -16,7 +16,6 @@ from wg_dask.graph.vertex_maps import finished_frame
 from wg_dask.interop.networkx.graphs import View, networkx_errors
 
 Communities = list[set[Any]]
-ONLY_MODULARITY = 'only metric="modularity" is supported'
 
 
 def _search(
@@ -50,8 +49,7 @@ def leiden_communities(
     metric: str = "cpm",
     theta: float = 0.01,
 ) -> Communities:
-    if metric != "modularity":
-        raise NotImplementedError(ONLY_MODULARITY)
+    """``can_run`` has declined every other ``metric`` than modularity."""
     return _search(leiden, G, weight, seed, max_level, resolution=resolution)
 
 
