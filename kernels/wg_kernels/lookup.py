@@ -102,10 +102,12 @@ def rank_into(
         if distance <= span:
             first = np.int64(starts[distance >> shift])
             last = np.int64(starts[(distance >> shift) + np.uint64(1)])
-            while first < last:
+            if shift == 0:
+                # A bucket is one id, so the ids need not be read.
+                rank = first if first < last else -1  # type: ignore[assignment]
+            while first < last and shift != 0:
                 middle = (first + last) >> 1
-                # With no shift a bucket is one id, and the ids need not be read.
-                found = distance if shift == 0 else np.uint64(ids[middle]) - low
+                found = np.uint64(ids[middle]) - low
                 if found == distance:
                     rank = middle  # type: ignore[assignment]
                     break

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from wg_kernels import lookup
+from wg_kernels.buckets import sorted_copy
 from wg_kernels.targets.base import to_numpy
 
 
@@ -16,6 +17,16 @@ def test_sorting_is_stable_at_any_width(target, count, bits):
     copy = target.asarray(keys.copy())
     target.sort(copy)
     assert (to_numpy(copy) == ordered).all()
+
+
+@pytest.mark.parametrize("bits", [2, 20, 36, 41, 62])
+@pytest.mark.parametrize("skew", [1, 30])
+def test_a_sorted_copy_leaves_the_keys_alone(target, bits, skew):
+    keys = (np.random.default_rng(bits).random(2_200_003) ** skew * 2**bits).astype(np.uint64)
+    keys[:2] = 2**bits - 1, 0
+    given = target.asarray(keys.copy())
+    assert np.array_equal(to_numpy(sorted_copy(target, given, bits)), np.sort(keys))
+    assert np.array_equal(to_numpy(given), keys)
 
 
 IDS = {

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.weights import TINY, checked_weight
+from wg_dask.algorithms.weights import TINY, checked_weight, weighed
 from wg_dask.graph.arguments import check_iterations
 from wg_dask.graph.expressions import as_expr, dst, src, total, vertex
 from wg_dask.graph.graph import Graph, state_of
@@ -55,7 +55,7 @@ def scored(g: GraphState, weight: str | None, start: Any, tol: float, max_iter: 
     w = w / np.float64(most) if scaled and most and not 1e-100 < most < 1e100 else w
 
     def share(g: GraphState, side: str, votes: Any) -> tuple[GraphState, Any]:
-        g = assign(reduce_per_vertex(g, side, votes=(votes * w).sum()), all=vertex("votes").sum())
+        g = assign(reduce_per_vertex(g, side, votes=weighed(votes, w).sum()), all=vertex("votes").sum())
         return g, vertex("votes") / (total("all") + TINY)
 
     def with_hubs(g: GraphState) -> GraphState:

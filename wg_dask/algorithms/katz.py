@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wg_dask.algorithms.weights import TINY, checked_weight
+from wg_dask.algorithms.weights import TINY, checked_weight, weighed
 from wg_dask.graph.arguments import check_iterations, check_number
 from wg_dask.graph.expressions import Expr, as_expr, src, total, vertex
 from wg_dask.graph.graph import Graph, state_of
@@ -83,7 +83,7 @@ def summed_walks(
     """Iterate on the property ``katz``. Its change is measured against ``scale``."""
 
     def sweep(g: GraphState) -> GraphState:
-        g = reduce_per_vertex(g, "dst", inflow=(src("katz") * w).sum())
+        g = reduce_per_vertex(g, "dst", inflow=weighed(src("katz"), w).sum())
         value = float(alpha) * vertex("inflow") + beta
         return assign(g, katz=value, size=abs(value).sum(), change=(abs(value - vertex("katz")) / scale).sum())
 

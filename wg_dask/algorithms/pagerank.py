@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wg_dask.algorithms.weights import distribution, out_weights
+from wg_dask.algorithms.weights import distribution, out_weights, weighed
 from wg_dask.graph.arguments import check_float_dtype, check_iterations, check_share
 from wg_dask.graph.expressions import ID, as_expr, src, total, vertex, where
 from wg_dask.graph.graph import Graph, state_of
@@ -91,7 +91,7 @@ def ranked(
         return assign(state, pagerank=rank, share=share, dangling=where(out > 0, 0, rank).sum(), **totals)
 
     def sweep(state: GraphState) -> GraphState:
-        state = reduce_per_vertex(state, "dst", inflow=(src("share") * w).sum())
+        state = reduce_per_vertex(state, "dst", inflow=weighed(src("share"), w).sum())
         rank = (alpha * (vertex("inflow") + total("dangling") * escape) + (1 - alpha) * jump).astype(dtype)
         return spread(state, rank, change=abs(rank - vertex("pagerank")).sum())
 

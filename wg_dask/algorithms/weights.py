@@ -29,6 +29,11 @@ def refuse_bad_weights(g: GraphState, w: Expr) -> None:
         raise DataError(f"weights must be finite and not negative, but that of the edge {edge} is not")
 
 
+def weighed(value: Expr, w: Expr) -> Expr:
+    """An edge's value times its weight. Weights of 1 cost the edge loop nothing."""
+    return value if w.op == "constant" else value * w
+
+
 def checked_weight(g: GraphState, weight: str | None) -> tuple[Expr, float, int]:
     """The weight, which must be finite and not negative; its largest value; and a bound on the live arcs."""
     w = g.weight(weight)

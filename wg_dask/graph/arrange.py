@@ -20,6 +20,7 @@ from wg_dask.runtime.errors import ArgumentError, DataError
 from wg_dask.runtime.node import Node
 from wg_kernels import csr
 from wg_kernels.arrays import bits_for, differs, run_offsets, take
+from wg_kernels.buckets import sorted_copy
 from wg_kernels.fold import Fold
 from wg_kernels.language import Array
 from wg_kernels.pieces import plan_pieces
@@ -119,8 +120,7 @@ def compress_arcs(target: Target, arcs: Table, vertices: int, duplicates: str, o
         rest = rest.take(target, order)
         del order
     else:
-        keys = keys.copy()
-        target.sort(keys)
+        keys = sorted_copy(target, keys, 2 * bits)
     if duplicates != "keep":
         keys, rest = _settle_duplicates(target, keys, rest, duplicates, bits)
     rows = csr.compress(target, keys, bits)

@@ -13,7 +13,20 @@ import numpy as np
 from wg_kernels.chance import draw
 from wg_kernels.compiler.kernel import Kernel, kernel
 from wg_kernels.compiler.recording import Fixed
-from wg_kernels.language import Array, In, Int, Out, helper, items, lane, lane_bits, prefetch, sync_lanes
+from wg_kernels.language import (
+    Array,
+    In,
+    Int,
+    Out,
+    helper,
+    is_serial,
+    item_count,
+    items,
+    lane,
+    lane_bits,
+    prefetch,
+    sync_lanes,
+)
 from wg_kernels.rows.codecs import Codec, decode, settle
 from wg_kernels.rows.groups import BAD, HEAD, LISTED, Groups
 from wg_kernels.rows.move import Rows, lanes_for, unused
@@ -21,6 +34,8 @@ from wg_kernels.targets import Target
 
 ONE = np.float32(1)
 F = np.float32
+ROWS_AHEAD = 4
+"""How far ahead a CPU fetches."""
 PREFETCH = 16
 """The float32 values in a cache line."""
 
@@ -154,6 +169,31 @@ def _sum_runs(
             out[i * width + j] = np.float32(total)
 
 
+@helper
+def _descend(
+    gradient: F,
+    table: Array,
+    at: Int,
+    column: Int,
+    first: Array,
+    second: Array,
+    state: Int,
+    noise: np.uint64,
+    lr: F,
+    decay: F,
+    shrink: F,
+    a: F,
+    b: F,
+    epsilon: F,
+    unbias_a: F,
+    unbias_b: F,
+) -> None:
+    w = decode(table, at, column)
+    g = gradient + decay * np.float32(w)
+    fall = rule(g, first, second, np.uint64(state + column), a, b, epsilon, unbias_a, unbias_b)  # type: ignore[arg-type]
+    table[np.uint64(at + column)] = settle(w - shrink * w - lr * fall, draw(noise, column))
+
+
 @kernel
 def _step(
     ids: In[np.integer[Any]],
@@ -186,13 +226,15 @@ def _step(
             count = 0 if staged else np.int64(scratch[HEAD + i])
             at = row * stride
             state = row * state_stride
+            soon = i + ROWS_AHEAD if is_serial() and i + ROWS_AHEAD < item_count() else i
+            coming = soon if staged else np.int64(ids[soon])
             for j in range(lane() * PREFETCH, width, PREFETCH << lane_bits()):
-                prefetch(table, at + j)
-                prefetch(gradients, i * width + j)
+                prefetch(table, coming * stride + j)
+                prefetch(gradients, soon * width + j)
             for j in range(lane() * PREFETCH, state_stride, PREFETCH << lane_bits()):
-                prefetch(first, state + j)
-            unbias_a = ONE
-            unbias_b = ONE
+                prefetch(first, coming * state_stride + j)
+            over_a = ONE
+            over_b = ONE
             if counts_steps():
                 power_a = second[state + width] * a
                 power_b = second[state + width + 1] * b
@@ -200,18 +242,17 @@ def _step(
                 if lane() == 0:
                     second[state + width] = power_a
                     second[state + width + 1] = power_b
-                unbias_a = ONE / (ONE - power_a)
-                unbias_b = ONE / (ONE - power_b)
+                over_a = ONE / (ONE - power_a)
+                over_b = ONE / (ONE - power_b)
             noise = draw(key, origin + np.int64(ids[i]))
-            for j in range(lane(), width, 1 << lane_bits()):
+            # A loop with no other inside it is vectorised.
+            for j in range(lane(), 0 if count > 0 else width, 1 << lane_bits()):
                 g = gradients[np.uint64(i * width + j)]
-                if count > 0:
-                    rest = _sum_run(gradients, followers, sums, bits, np.int64(starts[i]), count, width, j)
-                    g = np.float32(np.float64(g) + rest)
-                w = decode(table, at, j)
-                g += decay * np.float32(w)
-                fall = rule(g, first, second, np.uint64(state + j), a, b, epsilon, unbias_a, unbias_b)  # type: ignore[arg-type]
-                table[np.uint64(at + j)] = settle(w - shrink * w - lr * fall, draw(noise, j))
+                _descend(g, table, at, j, first, second, state, noise, lr, decay, shrink, a, b, epsilon, over_a, over_b)
+            for j in range(lane(), width if count > 0 else 0, 1 << lane_bits()):
+                rest = _sum_run(gradients, followers, sums, bits, np.int64(starts[i]), count, width, j)
+                g = np.float32(np.float64(gradients[np.uint64(i * width + j)]) + rest)
+                _descend(g, table, at, j, first, second, state, noise, lr, decay, shrink, a, b, epsilon, over_a, over_b)
 
 
 def _best_bits(count: int) -> int:
