@@ -4,6 +4,8 @@ The first kernel notes the total of each block of elements. In the second, each 
 whole groups of blocks, and then the blocks of its own group.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +28,18 @@ class Totals(NamedTuple):
 
     @classmethod
     def zeroed(cls, target: Target, count: int, block: int) -> "Totals":
-        """For up to ``count`` elements. There is always a block, to record the sum of none."""
-        blocks = max(1, -(-count // block))
-        shift = ((blocks - 1).bit_length() + 1) // 2
-        sums = target.xp.empty((1 << shift) + blocks, np.int64)
-        clear(target, sums, 1 << shift)
-        return cls(Fixed(blocks), sums, shift)
+        """For up to ``count`` elements."""
+        return cls.together(target, [(count, block)])[0]
+
+    @classmethod
+    def together(cls, target: Target, shapes: Sequence[tuple[int, int]]) -> list["Totals"]:
+        """`zeroed` for each count and block, with one launch. There is always a block, to record the sum of none."""
+        blocks = [max(1, -(-count // block)) for count, block in shapes]
+        shifts = [((count - 1).bit_length() + 1) // 2 for count in blocks]
+        marks = [0, *accumulate((1 << shift) + count for count, shift in zip(blocks, shifts, strict=True))]
+        sums = target.xp.empty(marks[-1], np.int64)
+        clear(target, sums, len(sums))
+        return [cls(Fixed(n), sums[a:b], s) for n, s, (a, b) in zip(blocks, shifts, pairwise(marks), strict=True)]
 
     def read(self) -> int:
         return int(to_numpy(self.sums[: 1 << self.shift]).sum())

@@ -209,6 +209,7 @@ class _Run:
                 lookup.rank_into(target, count, seeds, self.reach.ids, *self.reach.directory, positions)
                 seeds = positions
             hops.begin(seeds, most, *scalars)
+            hops.expect(bounds or ())
             for hop in range(len(self.recipe.fanouts)):
                 self._hop(hop, bounds[hop] if bounds else None)
         target.wait()

@@ -9,7 +9,7 @@ from wg_dask.runtime.remote import Request
 from wg_dask.tensor.backing import Backing, blank
 from wg_dask.tensor.shard import Shard
 from wg_kernels.language import Array
-from wg_kernels.rows.move import Rows, move, within
+from wg_kernels.rows.move import Rows, joined, move, within
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import to_numpy
 
@@ -30,6 +30,7 @@ class Spread(Backing):
         """There is a part for each home, or None if it must be asked."""
         self.location, self.row_bytes, self.count, self._ask = location, row_bytes, homes[-1].stop, ask
         self._parts = [(home, part) for home, part in zip(homes, parts, strict=True) if home.stop > home.start]
+        self._joined: dict[Target, tuple[Rows, Array] | None] = {}
 
     def suits(self, target: Target) -> bool:
         return all(part.suits(target) if part else target.name == "cpu" for _, part in self._parts)
@@ -38,6 +39,8 @@ class Spread(Backing):
         return bool(self._parts) and all(part and part.reads_by_kernels(target) for _, part in self._parts)
 
     def read(self, target: Target, ids: Array, out: Rows, writes: Array = None, fault: Array = None) -> None:
+        if whole := self._as_one(target):
+            return move(target, whole[0], out, ids, writes, fault, leaps=whole[1])
         by_kernels, requests, places = self.reads_by_kernels(target), [], []
         if not by_kernels:
             move(target, blank(target, 0, self.row_bytes), out, target.xp.full(len(ids), -1), writes)
@@ -54,6 +57,14 @@ class Spread(Backing):
                 places.append((inverse, to))
         for (inverse, to), found in zip(places, self._ask(requests), strict=True):
             move(target, Rows.of_bytes(target.asarray(found)), out, inverse, to)
+
+    def _as_one(self, target: Target) -> tuple[Rows, Array] | None:
+        """What one pass reads, if the target reaches every part at full speed."""
+        if target not in self._joined:
+            near = [rows for _, part in self._parts if part and (rows := part.near(target))]
+            is_whole = len(near) == len(self._parts) and len({rows.stride for rows in near}) == 1
+            self._joined[target] = joined(target, near) if is_whole else None
+        return self._joined[target]
 
     def _only_read(self, *arguments: Any, **options: Any) -> NoReturn:
         raise AssertionError("all else is the owners' business")

@@ -1,6 +1,8 @@
 """Copy rows by their numbers, converting them on the way if need be."""
 
 import functools
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from wg_kernels.compiler.recording import scratch_for
 from wg_kernels.language import Array, In, Int, Out, copy_bytes, helper, items, lane, lane_bits
 from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
 from wg_kernels.targets import Target
+from wg_kernels.targets.base import address_of
 
 PADDING = -1
 ELSEWHERE = -2
@@ -65,6 +68,8 @@ def _move(
     rows: int,
     stride: int,
     column: int,
+    leaps: In[np.int64],
+    leap_count: int,
     reads: In[np.integer[Any]],
     out: Out[Any],
     out_stride: int,
@@ -81,7 +86,10 @@ def _move(
         at = to * out_stride + out_column
         if to >= 0:
             if (listed & 1) == 0 or (row >= 0 and row < rows):
-                transfer(out, at, source, row * stride, column, width, lane(), 1 << lane_bits())
+                start = row * stride
+                for leap in range(leap_count):
+                    start += leaps[2 * leap + 1] if row >= leaps[2 * leap] else 0
+                transfer(out, at, source, start, column, width, lane(), 1 << lane_bits())
             elif row == PADDING:
                 for j in range(lane(), width, 1 << lane_bits()):
                     out[at + j] = False
@@ -111,6 +119,7 @@ def move(
     fault: Array = None,
     far: bool = False,
     cached: Array = None,
+    leaps: Array = None,
 ) -> None:
     """``out[writes[i]] = source[reads[i]]``, where a list that is not given counts up from 0.
 
@@ -118,7 +127,7 @@ def move(
     ``fault``, which must then be given. Only floats are converted.
 
     If one side is ``far``, across a link, each row goes in one burst. With ``cached``, the bytes of some rows end to
-    end, reading row ``ELSEWHERE - i`` gives row ``i`` of those.
+    end, reading row ``ELSEWHERE - i`` gives row ``i`` of those. ``leaps`` come from `joined`.
     """
     listed = (reads is not None) + 2 * (writes is not None)
     count = len(writes) if listed > 1 else len(reads) if listed else out.count
@@ -139,9 +148,24 @@ def move(
         into, out_stride = into.view(out_codec.element), out_stride // out_codec.element.itemsize
     fault = unused(target, np.int32) if fault is None else fault
     listed, cached = (listed, data) if cached is None else (listed + 4, cached)
-    arguments = data, rows, stride, column, reads, into, out_stride, out_column, writes, listed, width, cached, fault
+    leaping = (unused(target, np.int64), 0) if leaps is None else (leaps, len(leaps) // 2)
+    reading = data, rows, stride, column, *leaping, reads
+    arguments = *reading, into, out_stride, out_column, writes, listed, width, cached, fault
     like = data.dtype, into.dtype, reads.dtype, writes.dtype
     mover(target, count, *arguments, lanes=lanes, work=count * (8 + width // 16), like=like)
+
+
+def joined(target: Target, parts: Sequence[Rows]) -> tuple[Rows, Array]:
+    """Runs of stored rows, with one stride, as a single source for `move`. The caller keeps every part alive.
+
+    It is the first part with the count of all, and ``leaps``: each later one's first row, and its distance in bytes
+    from the end of the one before.
+    """
+    leaps, rows = [], parts[0].count
+    for before, part in pairwise(parts):
+        leaps += [rows, address_of(part.data) - address_of(before.data) - before.count * before.stride]
+        rows += part.count
+    return parts[0]._replace(count=rows), target.asarray(np.array(leaps, np.int64))
 
 
 @kernel

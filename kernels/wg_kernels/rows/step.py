@@ -226,7 +226,9 @@ def _step(
             count = 0 if staged else np.int64(scratch[HEAD + i])
             at = row * stride
             state = row * state_stride
-            soon = i + ROWS_AHEAD if is_serial() and i + ROWS_AHEAD < item_count() else i
+            soon = i
+            if is_serial() and i + ROWS_AHEAD < item_count():
+                soon = i + ROWS_AHEAD
             coming = soon if staged else np.int64(ids[soon])
             for j in range(lane() * PREFETCH, width, PREFETCH << lane_bits()):
                 prefetch(table, coming * stride + j)

@@ -4,17 +4,18 @@ Every count stays on the device, and kernels are launched for bounds on them. So
 and needs the host only at its end.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from wg_kernels.compiler.recording import Fixed
-from wg_kernels.language import (
-    Array,
-)
+from wg_kernels.language import Array
 from wg_kernels.prefix import LANES, Totals
 from wg_kernels.rows.move import lanes_for, unused
 from wg_kernels.sampling import draws, numbering
+from wg_kernels.sampling.draws import CENTRE_BLOCK
+from wg_kernels.sampling.numbering import EDGE_BLOCK
 from wg_kernels.sampling.tally import NODES, STRIDE
 from wg_kernels.targets import Target
 
@@ -48,6 +49,7 @@ class Hops:
         self.target, self.numbers, self.fanouts, self.only_new = target, numbers, fanouts, only_new
         self.tally = target.xp.zeros(NODES + STRIDE * (len(fanouts) + 1), np.int64)
         self._seen, self.seen = target.flags(len(self.tally))
+        self._totals: list[Totals] = []
         for name, dtype in BUFFERS.items():
             setattr(self, name, unused(target, dtype))
 
@@ -62,11 +64,19 @@ class Hops:
         arguments = seeds, count, key, origin, len(self.numbers), self.nodes, self.numbers, self.tally, self._seen
         numbering.begin(self.target, Fixed(max(most, 1)), *arguments, like=seeds.dtype)
 
+    def expect(self, bounds: Sequence[tuple[int, int]]) -> None:
+        """Given the centres and the edges that each hop will be run for, zero all their totals at once."""
+        shapes = [shape for pair in bounds for shape in zip(pair, (CENTRE_BLOCK, EDGE_BLOCK), strict=True)]
+        self._totals = Totals.together(self.target, shapes)[::-1]
+
+    def _next_totals(self, count: int, block: int) -> Totals:
+        return self._totals.pop() if self._totals else Totals.zeroed(self.target, count, block)
+
     def _which(self, hop: int) -> tuple[int, bool, int]:
         return hop, self.only_new, self.fanouts[hop]
 
     def measure(self, hop: int, centres: int, indptr: Array, staged: bool) -> Totals:
-        totals = Totals.zeroed(self.target, centres, draws.CENTRE_BLOCK)
+        totals = self._next_totals(centres, CENTRE_BLOCK)
         arguments = *self._which(hop), indptr, staged, self.nodes, self.tally, self.spans, *totals[1:]
         draws.measure(self.target, totals.blocks, *arguments, lanes=LANES, work=8 * centres, like=())
         return totals
@@ -89,7 +99,7 @@ class Hops:
         draws.draw_weighted(self.target, Fixed(centres), *arguments, lanes=lanes, work=32 * k * centres, like=())
 
     def number(self, hop: int, edges: int, indices: Array, staged: bool) -> None:
-        target, totals = self.target, Totals.zeroed(self.target, edges, numbering.EDGE_BLOCK)
+        target, totals = self.target, self._next_totals(edges, EDGE_BLOCK)
         options: dict[str, Any] = {"work": 8 * edges, "like": ()}
         numbering.visit(
             target, Fixed(edges), hop, indices, staged, self.arcs, self.tally, self.ends, self.numbers, **options
