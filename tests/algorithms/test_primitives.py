@@ -1,5 +1,7 @@
 """The public primitives, against pandas and NetworkX."""
 
+import pickle
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -68,12 +70,14 @@ def test_a_vertex_whose_arcs_are_all_filtered_out_has_no_best_key(active, nparti
     assert found["margin"].tolist() == [0, 0, 1, 0 if active else 1]
 
 
-def test_triangles_sum_the_edges_that_face_each_corner(npartitions):
+def test_triangles_sum_the_edges_that_face_each_corner(npartitions, tmp_path):
     edges = skewed_edges(60, 700, skew=2).assign(weight=np.arange(700) % 9 - 3)
     g = wg.Graph.from_edges(edges, weight="weight", directed=False, duplicates="max", npartitions=npartitions)
     graph = nx.Graph(multigraph(computed(g.edges).query("src != dst"), False))
     expected = {v: graph.subgraph(graph[v]).size("weight") for v in graph}
-    assert column(p.sum_triangles(g, "facing", wg.edge("weight")).vertices) == expected
+    g.save(tmp_path)
+    for same in (g, pickle.loads(pickle.dumps(g)), wg.Graph.open(tmp_path)):
+        assert column(p.sum_triangles(same, "facing", wg.edge("weight")).vertices) == expected
 
 
 def test_a_sweep_may_differ_each_time_and_may_run_steps_at_once():

@@ -50,15 +50,15 @@ class GraphCollection(DaskMethodsMixin):
         """All of the graph but its data."""
         state = self._state
         specs = [node.spec for node in self._nodes]
-        return replace(state, parts=(), tables={}), list(state.tables), specs, state.parts[0].notes.get("tuned_for")
+        return replace(state, parts=(), tables={}), list(state.tables), specs, dict(state.parts[0].notes)
 
     @classmethod
     def _from_values(
-        cls, values: Sequence[Any], state: GraphState, tables: Sequence[Any], specs: Sequence[TableSpec], tuned_for: str
+        cls, values: Sequence[Any], state: GraphState, tables: Sequence[Any], specs: Sequence[TableSpec], notes: Any
     ) -> Self:
         nodes = [Node.holding(v, s, getattr(v, "key", None)) for v, s in zip(values, specs, strict=True)]
         parts = nodes[: -len(tables)]
-        parts[0].notes["tuned_for"] = tuned_for
+        parts[0].notes |= notes
         return cls(replace(state, parts=tuple(parts), tables=dict(zip(tables, nodes[len(parts) :], strict=True))))
 
     def _from_tasks(self, tasks: Mapping[Any, Any], *, rename: Mapping[str, str] | None = None) -> Self:

@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from wg_dask.graph.adjacency import tiles
 from wg_dask.graph.arcs import ENDS, arc_tables
-from wg_dask.graph.arrange import compress_arcs, pack_arcs
+from wg_dask.graph.arrange import MERGED, compress_arcs, pack_arcs
 from wg_dask.graph.expressions import ID
 from wg_dask.graph.partition import DST, OFFSETS, ROWS, attributes
 from wg_dask.graph.state import GraphState
@@ -39,6 +39,7 @@ def save(g: GraphState, folder: Location, num_edges: int) -> None:
         ]
         entries = fetch([*properties, *parts], same, "writing")
         manifest |= {"directed": g.directed, "num_vertices": g.num_vertices, "num_edges": num_edges}
+        manifest[MERGED] = g.parts[0].notes.get(MERGED, False)
         manifest |= {"vertices": entries[: len(properties)], "partitions": entries[len(properties) :]}
 
 
@@ -85,6 +86,7 @@ def open_graph(folder: Location) -> tuple[GraphState, int]:
     manifest, vertices, stored = describe(folder)
     ids = kept(index_values(read_table(stored=vertices[0])))
     g = GraphState.of(ids, spread([kept(read_table(stored=part)) for part in stored]), manifest["directed"])
+    g.parts[0].notes[MERGED] = manifest.get(MERGED) is True
     for table in vertices[1:]:
         g = g.with_table(kept(read_table(stored=table)))
     return g, manifest["num_edges"]
