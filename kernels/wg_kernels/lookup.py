@@ -7,7 +7,7 @@ import numpy as np
 
 from wg_kernels.arrays import differs
 from wg_kernels.compiler.kernel import kernel
-from wg_kernels.language import Array, In, Out, helper, items
+from wg_kernels.language import Array, In, Int, Out, helper, items
 from wg_kernels.targets import Target
 
 BUCKETS_PER_ID = 3
@@ -86,8 +86,32 @@ def make_directory(target: Target, ids: Array) -> Directory:
     return Directory(low, np.uint64(span), shift, starts.cumsum(out=starts))
 
 
+@helper
+def rank_of(wanted: Any, ids: Array, low: np.uint64, span: np.uint64, shift: np.uint64, starts: Array) -> Int:
+    """An integer's index in the ``ids`` that a directory indexes, or -1."""
+    distance = np.uint64(wanted) - low
+    rank = np.int64(-1)
+    if distance <= span:
+        first = np.int64(starts[distance >> shift])
+        last = np.int64(starts[(distance >> shift) + np.uint64(1)])
+        if shift == 0:
+            # A bucket is one id, so the ids need not be read.
+            rank = first if first < last else rank
+        while first < last and shift != 0:
+            middle = (first + last) >> 1
+            found = np.uint64(ids[middle]) - low
+            if found == distance:
+                rank = middle
+                break
+            if found < distance:
+                first = middle + 1
+            else:
+                last = middle
+    return rank
+
+
 @kernel
-def rank_into(
+def _rank_integers(
     wanted: In[np.integer[Any]],
     ids: In[np.integer[Any]],
     low: np.uint64,
@@ -97,31 +121,13 @@ def rank_into(
     ranks: Out[np.int32],
 ) -> None:
     for i in items():
-        distance = np.uint64(wanted[i]) - low
-        rank = -1
-        if distance <= span:
-            first = np.int64(starts[distance >> shift])
-            last = np.int64(starts[(distance >> shift) + np.uint64(1)])
-            if shift == 0:
-                # A bucket is one id, so the ids need not be read.
-                rank = first if first < last else -1  # type: ignore[assignment]
-            while first < last and shift != 0:
-                middle = (first + last) >> 1
-                found = np.uint64(ids[middle]) - low
-                if found == distance:
-                    rank = middle  # type: ignore[assignment]
-                    break
-                if found < distance:
-                    first = middle + 1
-                else:
-                    last = middle
-        ranks[i] = rank
+        ranks[i] = rank_of(wanted[i], ids, low, span, shift, starts)
 
 
 def rank_integers(target: Target, wanted: Array, ids: Array, directory: Directory) -> Array:
     """Each wanted integer's index in ``ids``, or -1. The two arrays must not mix uint64 and negatives."""
     ranks = target.xp.empty(len(wanted), np.int32)
-    rank_into(target, len(wanted), wanted, ids, *directory, ranks)
+    _rank_integers(target, len(wanted), wanted, ids, *directory, ranks)
     return ranks
 
 

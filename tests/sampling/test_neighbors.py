@@ -10,6 +10,7 @@ import pytest
 
 import wg_dask as wg
 from tests.support import on_host, skewed_edges
+from wg_dask.sampling import sampler
 from wg_dask.sampling.index import index_of
 
 EDGES = skewed_edges(400, 12_000).assign(src=lambda e: 3 * e.src - 50, dst=lambda e: 3 * e.dst - 50)
@@ -109,6 +110,18 @@ def test_batches_of_one_size_class_share_a_recording(target):
         with pytest.raises(KeyError, match="seeds has 2, which is not a vertex"):
             wg.sample_neighbors(g, target.xp.asarray([*seeds[1:], 2]), [4, 3])
         wg.sample_neighbors(g, target.xp.asarray(seeds), [4, 3])
+
+
+@pytest.mark.parametrize("headroom", [0.5, 1.1, 1.9, 5])
+def test_a_guess_at_the_size_changes_no_sample_and_wastes_at_most_half(target, monkeypatch, headroom):
+    monkeypatch.setattr(sampler, "HEADROOM", headroom)
+    g, busy, lonely = graph(), VERTICES[:40], VERTICES[[400] * 40]
+    for seed, seeds in enumerate([busy, busy, busy, lonely, lonely, busy]):
+        s = wg.sample_neighbors(g, target.xp.asarray(seeds), [4, 3], seed=seed)
+        assert arrays(s) == arrays(wg.sample_neighbors(g, seeds.tolist(), [4, 3], seed=seed))
+        used = sum(map(np.size, arrays(s)))
+        assert len(s._data) <= 2 * used + 4
+        assert not s._data[used:].any()
 
 
 def test_threads_share_a_graph(device):

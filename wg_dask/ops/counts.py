@@ -1,7 +1,7 @@
 """Whole numbers as arguments, and ranges of them."""
 
 import operator
-import secrets
+import os
 from typing import Any
 
 from wg_dask.runtime.errors import ArgumentError
@@ -16,7 +16,7 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 def seed_of(seed: Any) -> int:
     """The caller's seed, or a new one."""
     if seed is None:
-        return secrets.randbits(63)
+        return int.from_bytes(os.urandom(8)) >> 1
     if whole_number(seed, "seed") >= 2**64:
         raise ArgumentError(f"seed must be under 2**64, not {seed}")
     return int(seed)

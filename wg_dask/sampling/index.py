@@ -54,7 +54,8 @@ _building = threading.RLock()
 
 def _cache(g: GraphState) -> dict[Any, Any]:
     """What has been built for the graph under the present settings."""
-    where, client = settings(), current_client()
+    where = settings()
+    client = current_client() if where.workers else None
     # The workers too: an index that has lost a shard is simply built again.
     now = where.device_memory, where.host_memory, where.workers, client and client.id
     made_under, cache = _held.get(g, (None, {}))
@@ -79,7 +80,7 @@ def index_of(g: Graph | Lent, direction: str, weight: str | None) -> Index:
     state = state_of(g)
     if direction not in ("out", "in"):
         raise ArgumentError(f"direction must be 'out' or 'in', not {direction!r}")
-    if not isinstance(weight, str | None):
+    if weight is not None and not isinstance(weight, str):
         raise DTypeError(f"weight must be the name of an edge attribute, or None, not {weight!r:.80}")
     cache, label = _cache(state), (direction == "in" and state.directed, weight)
     if label not in cache:

@@ -58,8 +58,9 @@ class Sample:
         self._data, self._tally, self.node_counts = data, tally, tally[NODES::STRIDE]
         self._sizes, listed = ([b - a for a, b in pairwise(tally[at::STRIDE])] for at in (EDGES, OFFSETS))
         split, count, edges = kind_of(data).split, self.node_counts[-1], sum(self._sizes)
-        parts = split(data, [count, count * self._has_ids, 2 * edges, edges, *listed])
-        self.positions, self._ids, pairs, self.edge_ids, *offsets = parts
+        sizes = [count, count * self._has_ids, 2 * edges, edges, *listed]
+        parts = split(data, [*sizes, data.shape[0] - sum(sizes)])
+        self.positions, self._ids, pairs, self.edge_ids, *offsets, _ = parts
         self.edge_index = pairs.reshape(2, edges)
         by_hop = (split(array, self._sizes) if listed else () for array in (self.edge_index, self.edge_ids))
         self.layers = [*map(Layer, *by_hop, offsets)]

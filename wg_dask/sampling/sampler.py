@@ -6,6 +6,7 @@ needs of the arrays that are out of reach.
 """
 
 import contextlib
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from wg_kernels.language import Array
 from wg_kernels.sampling.draws import MOST_IN_ROUNDS
 from wg_kernels.sampling.hops import Hops
 from wg_kernels.sampling.numbering import UNSEEN
+from wg_kernels.sampling.result import ITEM_ROOM, items_needed, suits
 from wg_kernels.sampling.tally import EDGES, FAULT, NODES, STRIDE
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import Tape, address_of, to_numpy
@@ -35,6 +37,8 @@ EDGE_BYTES = 64
 MOST_PLANS = 4
 MOST_BOUND = {"cpu": 1 << 16, "gpu": 1 << 28}
 """Past so many edges, running kernels for the bound costs more than waiting for the true size."""
+HEADROOM = 1.1
+"""The room for a result, over the size of the one before."""
 INT64 = np.dtype(np.int64)
 
 
@@ -57,8 +61,8 @@ class Recipe(NamedTuple):
 @dataclass
 class _Plan:
     hops: Hops
-    draw: Tape | None
-    finish: Tape | None = None
+    draw: Tape
+    finish: Tape
 
 
 class _Reach(NamedTuple):
@@ -107,31 +111,39 @@ def _sample(
         return _Run(machine.cpu(), *arguments).sample()
 
 
-def _sizes(tally: list[int], index: Index) -> tuple[int, int]:
-    """The items that writing the result takes, and its length."""
-    nodes, edges, offsets = tally[-STRIDE:]
-    return max(nodes, edges, offsets), nodes * (1 + has_ids(index.vertices)) + 3 * edges + offsets
-
-
 def _replay(
     index: Index, plan: _Plan, recipe: Recipe, kind: Kind, seeds: Any, key: np.uint64, origin: int
 ) -> Sample | None:
-    assert plan.draw and plan.finish
-    count, stream, kept = seeds[1][0], kind.stream(), index.kept
+    draw, finish, stream, kept = plan.draw, plan.finish, kind.stream(), index.kept
     # Should this be interrupted, the scratch is left half used, and must not be used again.
     index.kept = {}
-    if not plan.draw(count, (seeds[3], np.int64(count), key, np.int64(origin)), stream):
+    if not draw.start(count := seeds[1][0], (seeds[3], count, key, origin), stream):
         index.kept = kept
         return None
-    tally = plan.hops.seen.tolist()
-    if tally[FAULT]:
-        return None
-    items, size = _sizes(tally, index)
-    data, out = kind.empty((size,), INT64)
-    found: list[Sample] = []
-    plan.finish(items, out[3:], stream, lambda: found.append(Sample(data, tally, index.vertices, recipe.inward)))
+
+    def write(items: int) -> Any:
+        data, out = kind.empty((ITEM_ROOM * items,), INT64)
+        finish.start(items, out[3:], stream)
+        return data
+
+    try:
+        # A GPU is still drawing, so these counts are the last sample's, which make a good guess.
+        shape = len(recipe.fanouts), has_ids(index.vertices)
+        guess = math.ceil(items_needed(plan.hops.seen.tolist(), *shape) * HEADROOM)
+        data = write(guess)
+        draw.wait()
+        if (tally := plan.hops.seen.tolist())[FAULT]:
+            return None
+        if not suits(guess, needed := int(items_needed(tally, *shape))):
+            data = write(needed)
+        found = Sample(data, tally, index.vertices, recipe.inward)
+    except BaseException:
+        draw.wait()
+        raise
+    finally:
+        finish.wait()
     index.kept = kept
-    return found[0]
+    return found
 
 
 @dataclass
@@ -204,11 +216,8 @@ class _Run:
         self._reserve_edges(edges)
         is_recorded = bounds is not None and self.label and as_given and address_of(seeds) == address_of(given)
         with Recording(target, count, [seeds], scalars) if is_recorded else contextlib.nullcontext() as recording:
-            if as_given and self.reach.directory and not self.are_positions:
-                positions = target.xp.empty(most, np.int32)
-                lookup.rank_into(target, count, seeds, self.reach.ids, *self.reach.directory, positions)
-                seeds = positions
-            hops.begin(seeds, most, *scalars)
+            directory = self.reach.directory if as_given and not self.are_positions else None
+            hops.begin(seeds, most, scalars, self.reach.ids, directory)
             hops.expect(bounds or ())
             for hop in range(len(self.recipe.fanouts)):
                 self._hop(hop, bounds[hop] if bounds else None)
@@ -272,13 +281,13 @@ class _Run:
         if edge_ids and self.reach.arrays.edge_ids is None:
             arcs = hops.arcs[: tally[-STRIDE + EDGES - NODES]]
             arcs[:] = edge_ids.gather(arcs)
-        items, size = _sizes(tally, self.index)
+        size = ITEM_ROOM * int(items_needed(tally, len(self.recipe.fanouts), has_ids(self.index.vertices)))
         data, _ = self.kind.empty((size,), INT64)
         out = self.kind.take(data)
         if not isinstance(out, target.array_type):
             out = target.xp.empty(size, INT64)
-            hops.finish(items, self.reach.ids, self.reach.arrays.edge_ids, out)
+            hops.finish(self.reach.ids, self.reach.arrays.edge_ids, out)
             return self.kind.give(out), None
-        with Recording(target, items, [out]) as recording:
-            hops.finish(items, self.reach.ids, self.reach.arrays.edge_ids, out)
+        with Recording(target, size // ITEM_ROOM, [out]) as recording:
+            hops.finish(self.reach.ids, self.reach.arrays.edge_ids, out)
         return data, recording.tape() if recorded else None

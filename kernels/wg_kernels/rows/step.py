@@ -221,8 +221,9 @@ def _step(
     epsilon: F,
 ) -> None:
     for i in items():
-        if staged or (leaders[i] == i and scratch[BAD] == 0):
-            row = i if staged else np.int64(ids[i])
+        row = i if staged else np.int64(ids[i])
+        # With no short cut, so that the three reads wait together.
+        if staged or (leaders[i] == i) & (scratch[BAD] == 0) & (row >= 0):
             count = 0 if staged else np.int64(scratch[HEAD + i])
             at = row * stride
             state = row * state_stride

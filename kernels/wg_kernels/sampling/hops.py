@@ -11,9 +11,10 @@ import numpy as np
 
 from wg_kernels.compiler.recording import Fixed
 from wg_kernels.language import Array
+from wg_kernels.lookup import Directory
 from wg_kernels.prefix import LANES, Totals
 from wg_kernels.rows.move import lanes_for, unused
-from wg_kernels.sampling import draws, numbering
+from wg_kernels.sampling import draws, numbering, result
 from wg_kernels.sampling.draws import CENTRE_BLOCK
 from wg_kernels.sampling.numbering import EDGE_BLOCK
 from wg_kernels.sampling.tally import NODES, STRIDE
@@ -60,9 +61,12 @@ class Hops:
                 setattr(self, name, self.target.xp.empty(size, old.dtype))
                 getattr(self, name)[: len(old)] = old
 
-    def begin(self, seeds: Array, most: int, count: np.int64, key: np.uint64, origin: np.int64) -> None:
-        arguments = seeds, count, key, origin, len(self.numbers), self.nodes, self.numbers, self.tally, self._seen
-        numbering.begin(self.target, Fixed(max(most, 1)), *arguments, like=seeds.dtype)
+    def begin(self, seeds: Array, most: int, scalars: Sequence[Any], ids: Array, directory: Directory | None) -> None:
+        """The ``scalars`` are the seeds' count, the key and the origin. With no directory the seeds are positions."""
+        nothing, zero = unused(self.target, np.int32), np.uint64(0)
+        finding = (True, ids, *directory) if directory else (False, nothing, zero, zero, zero, nothing)
+        arguments = seeds, *scalars, len(self.numbers), *finding, self.nodes, self.numbers, self.tally, self._seen
+        numbering.begin(self.target, Fixed(max(most, 1)), *arguments, like=(seeds.dtype, finding[1].dtype))
 
     def expect(self, bounds: Sequence[tuple[int, int]]) -> None:
         """Given the centres and the edges that each hop will be run for, zero all their totals at once."""
@@ -110,12 +114,11 @@ class Hops:
         arguments = hop, self.ends, *totals[1:], self.numbers, self.nodes, self.tally, self._seen
         numbering.number_new(target, totals.blocks, *arguments, lanes=LANES, **options)
 
-    def finish(self, count: int, ids: Array, edge_ids: Array, out: Array) -> None:
-        """Write the positions, any ids, each edge's neighbour, centre and id, and the offsets, end to end."""
-        hops, nothing = len(self.fanouts), unused(self.target, np.int64)
-        named = self.nodes, nothing if ids is None else ids, ids is not None
+    def finish(self, ids: Array, edge_ids: Array, out: Array) -> None:
+        """Write the `result`, and leave the numbers as they were found."""
+        count, nothing = len(out) // result.ITEM_ROOM, unused(self.target, np.int64)
+        nodes = len(self.fanouts), ids is not None, self.nodes
         edges = self.ends, self.centres, self.arcs, nothing if edge_ids is None else edge_ids, edge_ids is not None
-        numbering.emit(
-            self.target, count, hops, *named, *edges, self.offsets, self.numbers, self.tally, out, work=8 * count
-        )
-        numbering.forget(self.target, count, hops, self.nodes, self.tally, self.numbers, work=4 * count, like=())
+        rest = self.offsets, self.numbers, self.tally, out
+        result.emit(self.target, count, *nodes, nothing if ids is None else ids, *edges, *rest, work=8 * count)
+        result.forget(self.target, count, *nodes, self.tally, self.numbers, work=4 * count, like=())

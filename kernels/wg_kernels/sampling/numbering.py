@@ -1,4 +1,4 @@
-"""Number a sample's vertices in the order in which they are first reached, and write out the result."""
+"""Number a sample's vertices in the order in which they are first reached."""
 
 from typing import Any
 
@@ -19,8 +19,9 @@ from wg_kernels.language import (
     lane_bits,
     popcount,
 )
+from wg_kernels.lookup import rank_of
 from wg_kernels.prefix import blocks_before, note_block
-from wg_kernels.sampling.tally import EDGES, FAULT, KEY, NODES, OFFSETS, ORIGIN, STRIDE
+from wg_kernels.sampling.tally import EDGES, FAULT, KEY, NODES, ORIGIN, STRIDE
 
 UNSEEN = 2**31 - 1
 EDGE_BLOCK = 128
@@ -33,6 +34,12 @@ def begin(
     key: np.uint64,
     origin: np.int64,
     vertices: int,
+    are_ids: bool,
+    ids: In[np.integer[Any]],
+    low: np.uint64,
+    span: np.uint64,
+    shift: np.uint64,
+    starts: In[np.int32],
     nodes: Out[np.int32],
     numbers: Out[np.int32],
     tally: Out[np.int64],
@@ -45,7 +52,7 @@ def begin(
             tally[NODES] = count
             seen[NODES] = count
         if i < count:
-            seed = np.int64(seeds[i])
+            seed = rank_of(seeds[i], ids, low, span, shift, starts) if are_ids else np.int64(seeds[i])
             if seed < 0 or seed >= vertices:
                 seen[FAULT] = 1
                 seed = np.int64(0)
@@ -120,42 +127,3 @@ def number_new(
                     nodes[number] = ends[tally[EDGES + STRIDE * hop] + j]
                     numbers[ends[tally[EDGES + STRIDE * hop] + j]] = number
                 before += popcount(votes)
-
-
-@kernel
-def emit(
-    hops: int,
-    nodes: In[np.int32],
-    ids: In[np.integer[Any]],
-    has_ids: bool,
-    ends: In[np.int32],
-    centres: In[np.int32],
-    arcs: In[np.int64],
-    edge_ids: In[np.integer[Any]],
-    has_edge_ids: bool,
-    offsets: In[np.int64],
-    numbers: In[np.int32],
-    tally: In[np.int64],
-    out: Out[np.int64],
-) -> None:
-    for i in items():
-        count = tally[NODES + STRIDE * hops]
-        edges = tally[EDGES + STRIDE * hops]
-        at = 2 * count if has_ids else count
-        if i < count:
-            out[i] = nodes[i]
-            if has_ids:
-                out[count + i] = np.int64(ids[nodes[i]])
-        if i < edges:
-            out[at + i] = numbers[ends[i]]
-            out[at + edges + i] = centres[i]
-            out[at + 2 * edges + i] = np.int64(edge_ids[arcs[i]]) if has_edge_ids else arcs[i]
-        if i < tally[OFFSETS + STRIDE * hops]:
-            out[at + 3 * edges + i] = offsets[i]
-
-
-@kernel
-def forget(hops: int, nodes: In[np.int32], tally: In[np.int64], numbers: Out[np.int32]) -> None:
-    for i in items():
-        if i < tally[NODES + STRIDE * hops]:
-            numbers[nodes[i]] = UNSEEN

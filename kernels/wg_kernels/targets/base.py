@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,12 +39,19 @@ class Recorded(NamedTuple):
     work_per_item: int
 
 
-class Tape(Protocol):
-    def __call__(self, count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
-        """Play the launches on a CUDA stream, call any ``meanwhile``, wait for them, and say if they ran.
+class Tape(abc.ABC):
+    """Recorded launches. Their ``variables`` are the arrays, each as its address if on a GPU, and then the scalars."""
 
-        The ``variables`` are the arrays, each as its address if it is on a GPU, and then the scalars.
-        """
+    @abc.abstractmethod
+    def __call__(self, count: int, variables: Sequence[Any], stream: int) -> bool:
+        """Play the launches on a CUDA stream, wait for them, and say if they ran."""
+
+    def start(self, count: int, variables: Sequence[Any], stream: int) -> bool:
+        """The same, but they may still be running until `wait` returns."""
+        return self(count, variables, stream)
+
+    def wait(self) -> None:  # noqa: B027
+        """Return when the launches last started have ended, whatever has been queued behind them."""
 
 
 class Target(abc.ABC):

@@ -1,6 +1,7 @@
 """The CPU target: Numba kernels, shared out over threads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -138,18 +139,7 @@ class Cpu(Target):
         return flags, flags
 
     def tape(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> Tape:
-        def play(count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
-            def value(place: int, dtype: np.dtype[Any]) -> Any:
-                return variables[place].reshape(-1).view(dtype) if place < arrays else variables[place]
-
-            for launch, fixed, arguments, lanes, work in launches:
-                given = tuple([value(*a) if type(a) is Variable else a for a in arguments])
-                launch(self, fixed or count, given, lanes, 0, (fixed or count) * work)
-            if meanwhile:
-                meanwhile()
-            return True
-
-        return play
+        return _CpuTape(self, launches, arrays)
 
     def wait(self) -> None:
         """A launch returns only when it has ended."""
@@ -164,3 +154,19 @@ class Cpu(Target):
 
     def _each(self, parts: list[Any], action: Callable[[Any], None]) -> None:
         share_out(len(parts), self.threads, lambda i, thread: action(parts[i]))
+
+
+@dataclass
+class _CpuTape(Tape):
+    cpu: Cpu
+    launches: Sequence[Recorded]
+    arrays: int
+
+    def __call__(self, count: int, variables: Sequence[Any], stream: int) -> bool:
+        def value(place: int, dtype: np.dtype[Any]) -> Any:
+            return variables[place].reshape(-1).view(dtype) if place < self.arrays else variables[place]
+
+        for launch, fixed, arguments, lanes, work in self.launches:
+            given = tuple([value(*a) if type(a) is Variable else a for a in arguments])
+            launch(self.cpu, fixed or count, given, lanes, 0, (fixed or count) * work)
+        return True

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from wg_kernels.targets.base import Recorded, Variable
+from wg_kernels.targets.base import Recorded, Tape, Variable
 from wg_kernels.targets.cuda_compiler import BLOCK_THREADS
 
 SLOT = 8
@@ -19,7 +19,7 @@ Step = tuple[int, int | None, int, int]
 """A function, any fixed count, the lanes and the address of the parameters; or a CUDA graph, with no lanes."""
 
 
-class GpuTape:
+class GpuTape(Tape):
     """The driver takes the address of each parameter, so all launches share one slot for each variable."""
 
     def __init__(self, launches: Sequence[Recorded], arrays: int, scalars: Sequence[np.dtype[Any]]) -> None:
@@ -28,6 +28,7 @@ class GpuTape:
         self._pack = functools.partial(struct.Struct(f"@q{arrays}Q{formats}").pack_into, self._slots.data, 0)
         self._context, self._steps = driver.ctxGetCurrent(), []
         self._held: list[Any] = [launches]
+        self._ended = cupy.cuda.Event(disable_timing=True)
         for is_constant, run in itertools.groupby(launches, _is_constant):
             steps = [self._step(launch) for launch in run]
             self._steps += [self._captured(steps)] if is_constant and len(steps) >= GRAPH_FROM else steps
@@ -55,17 +56,24 @@ class GpuTape:
             self._held.append(stream.end_capture())
         return self._held[-1].graphExec, None, 0, 0
 
-    def __call__(self, count: int, variables: Sequence[Any], stream: int, meanwhile: Any = None) -> bool:
+    def __call__(self, count: int, variables: Sequence[Any], stream: int, waits: bool = True) -> bool:
         if driver.ctxGetCurrent() != self._context:
             return False
         self._pack(count, *variables)
         try:
             _play(self._steps, count, stream)
-            if meanwhile:
-                meanwhile()
         finally:
-            runtime.streamSynchronize(stream)
+            if waits:
+                runtime.streamSynchronize(stream)
+            else:
+                runtime.eventRecord(self._ended.ptr, stream)
         return True
+
+    def start(self, count: int, variables: Sequence[Any], stream: int) -> bool:
+        return self(count, variables, stream, False)
+
+    def wait(self) -> None:
+        runtime.eventSynchronize(self._ended.ptr)
 
 
 def _is_constant(recorded: Recorded) -> bool:
