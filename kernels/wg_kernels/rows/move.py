@@ -10,7 +10,20 @@ import numpy as np
 from wg_kernels.chance import draw, fraction
 from wg_kernels.compiler.kernel import Kernel, kernel
 from wg_kernels.compiler.recording import scratch_for
-from wg_kernels.language import Array, In, Int, Out, copy_bytes, helper, items, lane, lane_bits
+from wg_kernels.language import (
+    Array,
+    In,
+    Int,
+    Out,
+    copy_bytes,
+    helper,
+    is_serial,
+    item_count,
+    items,
+    lane,
+    lane_bits,
+    prefetch,
+)
 from wg_kernels.rows.codecs import BYTES, Codec, decode, encode
 from wg_kernels.targets import Target
 from wg_kernels.targets.base import address_of
@@ -21,6 +34,8 @@ LANE_MOVES = 4
 """The words that each lane has in flight, in a row that is wide enough."""
 LINE_BYTES = 128
 """What a row's lanes should move at once, at the least."""
+ROWS_AHEAD, FETCHED_BYTES, CACHE_LINE = 8, 512, 64
+"""A CPU fetches the start of a row so far ahead. Its own prefetcher takes over in a long one."""
 
 
 class Rows(NamedTuple):
@@ -81,6 +96,9 @@ def _move(
     fault: Out[np.int32],
 ) -> None:
     for i in items():
+        if is_serial() and (listed & 1) != 0 and i + ROWS_AHEAD < item_count():
+            for j in range(0, min(width, FETCHED_BYTES), CACHE_LINE):
+                prefetch(source, np.int64(reads[i + ROWS_AHEAD]) * stride + column + j)
         row = np.int64(reads[i]) if (listed & 1) != 0 else i
         to = np.int64(writes[i]) if (listed & 2) != 0 else i
         at = to * out_stride + out_column
