@@ -21,7 +21,7 @@ PULL_SHARE = 20
 """Pulling pays once the frontier has this part of all arcs."""
 LISTED_SHARE = 8
 """A step with more arcs than this part of the vertices finds the next frontier by a scan, not a shared counter."""
-FEW_WAITING = {"cpu": 1 << 12, "gpu": 1 << 16}
+FEW_WAITING = {"cpu": 1 << 10, "gpu": 1 << 16}
 """Of more vertices than this, only the lowest go next: the others' values are likely to fall again."""
 LOWEST_SHARE = 8
 SAMPLES = 1024

@@ -43,6 +43,8 @@ CRAWL_VERTICES = 1 << 12
 CRAWL_LEVELS = 1 << 16
 """A crawl returns after so many, which lets Ctrl-C through."""
 ROWS_AHEAD = 8
+ARCS_AHEAD = 32
+"""A CPU fetches the value of a goal so far ahead, or for the first in a row, two rows ahead."""
 
 ORIGIN, GOAL = (cast(variable(name, np.int64), np.int32) for name in ("origin", "goal"))
 
@@ -158,12 +160,18 @@ def push(
                 prefetch(offsets, np.int64(frontier[i + 2 * ROWS_AHEAD]))
                 prefetch(values, np.int64(frontier[i + ROWS_AHEAD]))
                 prefetch(indices, offsets[frontier[i + ROWS_AHEAD]] - base)
+            if is_serial() and i + 2 < count and ends[i + 2] <= high:
+                soon = offsets[frontier[i + 2]] - base
+                for arc in range(soon, soon + min(ends[i + 2] - ends[i + 1], ARCS_AHEAD)):
+                    prefetch(values, np.int64(indices[np.uint64(arc)]))
             origin = np.int64(frontier[i])
             held = fresh(values, origin)
             shift = offsets[origin + 1] - ends[i] - base
             row_stop = min(ends[i], stop)
             while at < row_stop:
                 element = at + shift
+                if is_serial() and at + ARCS_AHEAD < row_stop:
+                    prefetch(values, np.int64(indices[np.uint64(element + ARCS_AHEAD)]))
                 goal = np.int64(stream(indices, element))
                 offer = NO_OFFER
                 bid(origin, goal, element, held)
