@@ -122,6 +122,7 @@ def test_a_guess_at_the_size_changes_no_sample_and_wastes_at_most_half(target, m
         used = sum(map(np.size, arrays(s)))
         assert len(s._data) <= 2 * used + 4
         assert not s._data[used:].any()
+        assert len(pickle.loads(pickle.dumps(s))._data) == used
 
 
 def test_threads_share_a_graph(device):

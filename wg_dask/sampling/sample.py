@@ -59,7 +59,8 @@ class Sample:
         self._sizes, listed = ([b - a for a, b in pairwise(tally[at::STRIDE])] for at in (EDGES, OFFSETS))
         split, count, edges = kind_of(data).split, self.node_counts[-1], sum(self._sizes)
         sizes = [count, count * self._has_ids, 2 * edges, edges, *listed]
-        parts = split(data, [*sizes, data.shape[0] - sum(sizes)])
+        self._used = sum(sizes)
+        parts = split(data, [*sizes, data.shape[0] - self._used])
         self.positions, self._ids, pairs, self.edge_ids, *offsets, _ = parts
         self.edge_index = pairs.reshape(2, edges)
         by_hop = (split(array, self._sizes) if listed else () for array in (self.edge_index, self.edge_ids))
@@ -87,9 +88,9 @@ class Sample:
         return f"<Sample: {self.node_counts[0]:,} seeds, {self.node_counts[-1]:,} vertices, {edges} edges>"
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """Only the ids that it uses go with it, and no view of its data."""
+        """Only the ids that it uses go with it, and its data but once."""
         own = {"_inward": self._inward, "_has_ids": self._has_ids} | ({} if self._has_ids else {"nodes": self.nodes})
-        return own, self._data, self._tally
+        return own, self._data[: self._used], self._tally
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         vars(self).update(state[0])

@@ -85,7 +85,7 @@ def sample(
         moved = index.target.xp.asarray(kind.take(seeds))
     # Only for arrays that are where the kernels run can their launches be recorded.
     found = _sample(index, kind_of(moved), moved, recipe, key, origin, are_positions)
-    return Sample(kind.give(found._data), found._tally, index.vertices, recipe.inward)
+    return Sample(kind.give(found._data[: found._used]), found._tally, index.vertices, recipe.inward)
 
 
 def _integers(seeds: Any) -> Array:

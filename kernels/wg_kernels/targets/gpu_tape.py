@@ -60,13 +60,15 @@ class GpuTape(Tape):
         if driver.ctxGetCurrent() != self._context:
             return False
         self._pack(count, *variables)
+        is_left_running = False
         try:
             _play(self._steps, count, stream)
-        finally:
-            if waits:
-                runtime.streamSynchronize(stream)
-            else:
+            if not waits:
                 runtime.eventRecord(self._ended.ptr, stream)
+                is_left_running = True
+        finally:
+            if not is_left_running:
+                runtime.streamSynchronize(stream)
         return True
 
     def start(self, count: int, variables: Sequence[Any], stream: int) -> bool:
