@@ -71,7 +71,7 @@ def load_chunks(
     for frame in reader() if reader else frames:
         names = names or {name: name for name in column_names(frame)}
         for chunk in _chunks(frame, names.values(), most):
-            stays = isinstance(frame, pa.Table) and not device_room
+            stays = isinstance(frame, pa.Table) and not _has_room(sum(v.nbytes for v in chunk.values()), device_room)
             tables.append(_to_table(_returnable(chunk) if stays else chunk, names))
             _put_away(tables[-1], device_room)
     return tuple(tables)
@@ -95,9 +95,13 @@ def _to_table(chunk: Mapping[Any, Any], names: Names) -> Table:
     return Table({name: columns[i] for i, name in enumerate(names)})
 
 
+def _has_room(nbytes: int, device_room: int) -> bool:
+    return store.tiers[DEVICE].held + nbytes < device_room
+
+
 def _put_away(table: Table, device_room: int) -> None:
     """Copying to a device that has room overlaps with reading, and lets the reader reuse its buffers."""
-    if store.tiers[DEVICE].held + table.spec.max_nbytes < device_room:
+    if _has_room(table.spec.max_nbytes, device_room):
         with computing_on(DEVICE) as gpu, contextlib.suppress(MemoryError):
             for column in table.columns.values():
                 column.values.move_to_device(gpu)
