@@ -136,6 +136,7 @@ def test_every_kernel_compiles_for_sm_90(also_compile_for_the_gpu):
     assert len(g.groupby(wg.src("team"), wg.dst("team")).agg(n=wg.count()).compute()) == 2
     wg.Tensor.zeros(3).scatter([1], [1.0])
     wg.bfs(g, "a")
+    wg.Graph.from_edges({"src": [0] * 20_000, "dst": [1] * 20_000})  # enough arcs to be sorted in buckets
     names = [m.name for m in pkgutil.iter_modules(wg_kernels.__path__, "wg_kernels.")]
     kernels = {k.function for n in names for k in vars(importlib.import_module(n)).values() if isinstance(k, Kernel)}
     assert len(kernels) >= 9
