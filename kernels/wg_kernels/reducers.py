@@ -26,7 +26,7 @@ class Reducer:
     def blank(self, target: Target, count: int) -> list[Array]:
         """``count`` states that have seen no element, as one array per component."""
         # Not zeros: pages that are mapped lazily fault twice when they are read before they are written.
-        return [target.full(count, value) for value in self.identity]
+        return [target.xp.full(count, value, value.dtype) for value in self.identity]
 
     def empty(self, target: Target, count: int) -> list[Array]:
         """Room for states that are all to be overwritten."""

@@ -79,9 +79,6 @@ class Target(abc.ABC):
     def copy_to_host(self, array: Array) -> NDArray[Any]:
         """A new NumPy array, which the caller may change."""
 
-    def full(self, count: int, value: np.generic) -> Array:
-        return self.xp.full(count, value, value.dtype)
-
     @abc.abstractmethod
     def replicas(self, slots: int) -> int:
         """How many copies of a table of this size keep atomic updates from queueing."""

@@ -88,11 +88,6 @@ class Cpu(Target):
         self._in_spans(array, lambda span: np.copyto(copy[span], array[span]))
         return copy
 
-    def full(self, count: int, value: np.generic) -> Array:
-        array = np.empty(count, value.dtype)
-        self._in_spans(array, lambda span: array[span].fill(value))
-        return array
-
     def replicas(self, slots: int) -> int:
         return max(1, min(self.threads, REPLICATED_SLOTS // slots))
 
